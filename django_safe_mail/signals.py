@@ -1,0 +1,18 @@
+"""Each signal is sent after its commit, with the keyword argument `attempt`."""
+
+from django.dispatch import Signal
+
+queued = Signal()
+"""A mail entered the outbox."""
+
+sent = Signal()
+"""A server took the mail, for at least one recipient."""
+
+refused = Signal()
+"""The mail was certainly sent to nobody, and will not be tried again."""
+
+uncertain = Signal()
+"""The mail may have gone out."""
+
+settled = Signal()
+"""A mail that was uncertain no longer is. `attempt.state` says how it ended."""

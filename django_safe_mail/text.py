@@ -1,0 +1,20 @@
+import re
+
+# NUL breaks PostgreSQL, lone surrogates break every driver, and the rest can drive a terminal.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]+")
+
+
+def one_line(text: object, limit: int = 1000) -> str:
+    """Text from outside, made safe to store and to show."""
+    line = _UNSAFE.sub(" ", str(text)).strip()
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def reply_code(reply: str) -> int | None:
+    """The one part of a server's reply that can name nobody."""
+    match = re.match(r"(?:HTTP )?([2-5]\d\d)\b", reply)
+    return int(match[1]) if match else None
