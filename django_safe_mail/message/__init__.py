@@ -1,0 +1,1 @@
+"""Freezing a message in the caller, and thawing it for a backend."""

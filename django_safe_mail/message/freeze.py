@@ -1,0 +1,175 @@
+import copy
+import hashlib
+import json
+import re
+from email.errors import MessageError
+from email.message import Message
+from typing import Any
+from uuid import UUID
+
+from django.core.mail import EmailMessage
+from django.utils.functional import Promise
+
+from ..exceptions import MessageTooLarge
+from ..tracing import current_trace
+from .addresses import envelope_address
+from .extras import freeze_extras
+from .frozen import FrozenMessage
+from .pieces import PieceFinder, read_piece
+from .render import flatten, render
+
+MAX_RECIPIENTS = 10_000
+_HEADER_NAME = re.compile(r"[!-9;-~]+")
+_HOST_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
+
+
+def freeze(original: EmailMessage, attempt_id: UUID, max_size: int) -> FrozenMessage:
+    """Render a message once and for all. Raises ValueError for one that cannot be sent."""
+    sender = envelope_address(original.from_email) if original.from_email else ""
+    recipients = _envelope(original)
+    _check_size(_least_size(original), max_size)
+    _check_names(original)
+    extras = freeze_extras(original)
+    message = _working_copy(original, attempt_id, sender)
+    try:
+        rendered = render(message)
+    except MessageError as error:
+        raise ValueError(f"The message has a bad header: {error}") from error
+    _check_size(len(rendered.raw), max_size)
+
+    # The plain text of an encrypted message is not ours to keep.
+    pieces = PieceFinder(rendered.raw, rendered.boundary_prefix, may_copy=not rendered.sealed)
+    fields = {
+        "sender": sender,
+        "recipients": recipients,
+        "message_id": rendered.message_id,
+        "sealed": rendered.sealed,
+        "trace": current_trace(),
+        "subject": _text(message.subject),
+        "from_email": _text(message.from_email),
+        "to": [str(address) for address in message.to],
+        "cc": [str(address) for address in message.cc],
+        "bcc": [str(address) for address in message.bcc],
+        "reply_to": [str(address) for address in message.reply_to],
+        "headers": {str(name): _text(value) for name, value in original.extra_headers.items()},
+        "content_subtype": message.content_subtype,
+        "body": pieces.find(_content(message.body)),
+        "alternatives": [
+            {"type": mimetype, "content": pieces.find(_content(content))}
+            for content, mimetype in getattr(message, "alternatives", ())
+        ],
+        "attachments": [_freeze_attachment(item, pieces) for item in message.attachments],
+        "extras": extras,
+    }
+    return FrozenMessage(rendered.raw, fields)
+
+
+def content_digest(message: FrozenMessage) -> str:
+    """The same for two freezes of one message, though their dates and boundaries differ."""
+    fields = message.fields
+    bodies = [fields["body"], *(item["content"] for item in fields["alternatives"])]
+    essence = [
+        [fields[name] for name in ("subject", "sender", "reply_to", "extras")],
+        {k: v for k, v in fields["headers"].items() if k.lower() not in ("date", "message-id")},
+        [repr(read_piece(message.raw, body)) for body in bodies],
+        [(item["name"], item["sha256"]) for item in fields["attachments"]],
+    ]
+    return hashlib.sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()
+
+
+def _envelope(message: EmailMessage) -> list[str]:
+    unique: dict[str, str] = {}
+    for address in map(envelope_address, message.recipients()):
+        unique.setdefault(address.lower(), address)
+    if len(unique) > MAX_RECIPIENTS:
+        raise ValueError(f"The message has {len(unique)} recipients, over {MAX_RECIPIENTS}.")
+    return list(unique.values())
+
+
+def _least_size(message: EmailMessage) -> int:
+    contents = [message.body, *(item[0] for item in getattr(message, "alternatives", ()))]
+    size = sum(len(content) for content in contents if isinstance(content, str | bytes))
+    for item in message.attachments:
+        if not isinstance(item, Message) and isinstance(content := item[1], str | bytes):
+            is_base64 = not str(item[2]).startswith(("text/", "message/"))
+            size += len(content) * 4 // 3 if is_base64 else len(content)
+    return size
+
+
+def _check_size(size: int, max_size: int) -> None:
+    if size > max_size:
+        raise MessageTooLarge(
+            f"The encoded message takes at least {size} bytes, "
+            f'and SAFE_MAIL["MAX_SIZE"] is {max_size}.'
+        )
+
+
+def _check_names(message: EmailMessage) -> None:
+    """Django 5.2 looks for line breaks in header values, but not in these."""
+    for name in message.extra_headers:
+        if not _HEADER_NAME.fullmatch(str(name)):
+            raise ValueError(f"{name!r} is not a valid header name.")
+    for item in message.attachments:
+        if not isinstance(item, Message) and re.search(r"[\r\n]", f"{item[0]}{item[2]}"):
+            raise ValueError(f"The name or type of the attachment {item[0]!r} has a line break.")
+
+
+def _working_copy(original: EmailMessage, attempt_id: UUID, sender: str) -> EmailMessage:
+    message = copy.copy(original)
+    vars(message).update(
+        {name: value.copy() for name, value in vars(message).items() if type(value) is list}
+    )
+    message.body = _unlazy(message.body) or ""
+    message.attachments = [_own_attachment(item) for item in message.attachments]
+    message.extra_headers = dict(original.extra_headers)
+    if not any(name.lower() == "message-id" for name in message.extra_headers):
+        # Django would look up this host's name, inside the caller's transaction.
+        domain = sender.partition("@")[2]
+        host = domain if _HOST_NAME.fullmatch(domain) else "localhost"
+        message.extra_headers["Message-ID"] = f"<{attempt_id.hex}@{host}>"
+    return message
+
+
+def _own_attachment(item: Any) -> Any:
+    if isinstance(item, Message):
+        return copy.deepcopy(item)  # writing a multipart gives it a boundary
+    name, content, mimetype = item
+    if isinstance(content, EmailMessage):
+        content = content.message()
+    elif isinstance(content, Message):
+        content = copy.deepcopy(content)
+    return _unlazy(name), _unlazy(content), mimetype
+
+
+def _freeze_attachment(item: Any, pieces: PieceFinder) -> dict[str, Any]:
+    described: dict[str, Any]
+    if not isinstance(item, Message):
+        name, content = _text(item[0]), _content(item[1])
+        described = {"name": name, "type": item[2]}
+    else:
+        described = {"name": item.get_filename(), "type": item.get_content_type()}
+        if item.is_multipart():
+            described["head"], content = None, _content(item)
+        else:
+            described["head"] = [[name, str(value)] for name, value in item.items()]
+            content = _content(item.get_payload(decode=True) or b"")
+    data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
+    return described | {
+        "size": len(data),
+        "sha256": hashlib.sha256(data).hexdigest(),
+        "content": pieces.find(content),
+    }
+
+
+def _content(value: Any) -> str | bytes:
+    if isinstance(value, Message):
+        return flatten(value, value.policy)
+    return bytes(value) if isinstance(value, bytes | bytearray | memoryview) else str(value)
+
+
+def _unlazy(value: Any) -> Any:
+    return str(value) if isinstance(value, Promise) else value
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
