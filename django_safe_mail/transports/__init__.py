@@ -1,0 +1,1 @@
+"""A frozen message goes in, an outcome comes out. Nothing here knows of the database."""

@@ -1,0 +1,41 @@
+import time
+from typing import Any
+
+import requests
+
+from .http import Exchange, describe_cause, guard, json_body, retry_after, summarise
+
+_TIMEOUT = 15
+
+
+class LookupFailed(Exception):
+    def __init__(self, reply: str, wait: float | None = None) -> None:
+        super().__init__(reply)
+        self.wait = wait
+
+
+class LookupClient:
+    """JSON requests to a provider's API, no closer together than its rate limit allows."""
+
+    def __init__(self, interval: float, timeout: float) -> None:
+        self._interval = interval
+        self._timeout = min(timeout, _TIMEOUT)
+        self._next_at = 0.0
+
+    def fetch(self, url: str, method: str = "GET", **arguments: Any) -> Any:
+        """The reply's JSON, or `{}` if it is empty. Takes the arguments of `requests.request`."""
+        self.wait_for_turn()
+        try:
+            with Exchange(time.monotonic() + self._timeout), guard(requests.Session()) as session:
+                response = session.request(method, url, **arguments)
+        except OSError as error:
+            raise LookupFailed(describe_cause(error)) from None
+        finally:
+            self._next_at = time.monotonic() + self._interval
+        body = json_body(response) if response.content.strip() else {}
+        if not 200 <= response.status_code < 300 or body is None:
+            raise LookupFailed(summarise(response), retry_after(response))
+        return body
+
+    def wait_for_turn(self) -> None:
+        time.sleep(max(0, self._next_at - time.monotonic()))

@@ -1,0 +1,58 @@
+from collections.abc import Iterator
+from typing import Any
+
+from ..lookup import LookupClient
+from ..types import Evidence, Handoff, Lookup, Verdict
+from .base import CORRELATION_KEY, Provider
+
+_PAGE = 100
+_MOST_PAGES = 5
+
+
+class Postmark(Provider):
+    name = "Postmark"
+    api_url = "https://api.postmarkapp.com/"
+    refusals = {
+        413: Verdict.PERMANENT,
+        422: Verdict.PERMANENT,
+        "10": Verdict.FAULT,  # a bad token
+        "405": Verdict.FAULT,  # out of credits
+    }
+    error_code_field = "ErrorCode"
+    metadata_fields = 10
+    smtp_password_is = "server_token"
+
+    @property
+    def can_look_up(self) -> bool:
+        return bool(self.options.get("server_token"))
+
+    def smtp_headers(self, handoff: Handoff) -> dict[str, Any]:
+        return {f"X-PM-Metadata-{CORRELATION_KEY}": str(handoff.id)}
+
+    def look_up(self, client: LookupClient, lookup: Lookup) -> Iterator[Evidence]:
+        search = {f"metadata_{CORRELATION_KEY}": lookup.id, "messagestream": self._stream(lookup)}
+        token = {"X-Postmark-Server-Token": self.options["server_token"]}
+        for offset in range(0, _PAGE * _MOST_PAGES, _PAGE):
+            page = client.fetch(
+                self.url("messages/outbound"),
+                params=search | {"count": _PAGE, "offset": offset},
+                headers=token | {"Accept": "application/json"},
+            )
+            for record in page.get("Messages") or ():
+                if (record.get("Metadata") or {}).get(CORRELATION_KEY) == str(lookup.id):
+                    for address in record.get("Recipients") or ():
+                        yield Evidence(address, provider_id=record.get("MessageID", ""))
+            if offset + _PAGE >= page.get("TotalCount", 0):
+                return
+
+    def _stream(self, lookup: Lookup) -> str:
+        fields = lookup.message.fields
+        headers = {name.lower(): value for name, value in fields["headers"].items()}
+        defaults = self.options.get("send_defaults", {})
+        return str(
+            headers.get("x-pm-message-stream")
+            or (fields["extras"].get("esp_extra") or {}).get("MessageStream")
+            or defaults.get("esp_extra", {}).get("MessageStream")
+            or self.options.get("message_stream")
+            or "outbound"
+        )
