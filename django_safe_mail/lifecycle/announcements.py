@@ -1,0 +1,56 @@
+"""The log line and the signals that follow a commit."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from .. import signals
+from ..logs import logger
+from ..models import EmailAttempt, State
+from ..text import reply_code
+from .changes import Change
+
+_ON_ENTERING = {
+    State.SENT.value: signals.sent,
+    State.REFUSED.value: signals.refused,
+    State.UNCERTAIN.value: signals.uncertain,
+}
+
+
+def announce_new(attempts: Iterable[EmailAttempt]) -> None:
+    for attempt in attempts:
+        _log(logging.INFO, attempt, {"event": "created", "state": str(attempt.state)})
+        signals.queued.send_robust(EmailAttempt, attempt=attempt)
+
+
+def announce(changes: Iterable[Change]) -> None:
+    for change in changes:
+        moved = change.after != change.before
+        alarming = moved and change.after in (State.UNCERTAIN, State.REFUSED)
+        level = logging.WARNING if alarming else logging.INFO
+        if logger.isEnabledFor(level):
+            _log(level, change.attempt, _facts(change))
+        if moved and (signal := _ON_ENTERING.get(change.after)):
+            signal.send_robust(EmailAttempt, attempt=change.attempt)
+        if change.before == State.UNCERTAIN and change.settles:
+            signals.settled.send_robust(EmailAttempt, attempt=change.attempt)
+
+
+def _facts(change: Change) -> dict[str, Any]:
+    """Only words of our own and numbers: a server's reply can quote an address."""
+    facts: dict[str, Any] = {"event": change.kind.value, "was": str(change.before)}
+    facts["state"] = str(change.after)
+    facts |= {name: change.detail[name] for name in ("verdict", "phase") if name in change.detail}
+    if code := reply_code(change.detail.get("reply", "")):
+        facts["code"] = code
+    timings = change.detail.get("timings", {})
+    return facts | {
+        f"{name.replace(' ', '_')}_ms": round(s * 1000, 1) for name, s in timings.items()
+    }
+
+
+def _log(level: int, attempt: EmailAttempt, facts: dict[str, Any]) -> None:
+    if logger.isEnabledFor(level):
+        facts = {"id": str(attempt.pk), "transport": attempt.transport, **facts}
+        line = " ".join(f"{name}={str(value).replace(' ', '_')}" for name, value in facts.items())
+        logger.log(level, "%s", line, extra={"safe_mail": facts})

@@ -1,0 +1,48 @@
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
+from uuid import UUID
+
+from django.db import connections
+
+from ..message.frozen import FrozenMessage
+from ..models import Content, EmailAttempt
+from . import sql
+
+_SLICE = 256 * 1024
+
+
+def save(database: str, packed_by_id: Iterable[tuple[UUID, bytes]]) -> None:
+    rows = [
+        {"attempt_id": attempt_id.hex, "position": position, "data": packed[start : start + _SLICE]}
+        for attempt_id, packed in packed_by_id
+        for position, start in enumerate(range(0, len(packed), _SLICE))
+    ]
+    sql.insert(connections[database], Content, rows)
+
+
+def load(database: str, ids: Sequence[UUID]) -> dict[UUID, bytes]:
+    """Content that has been erased comes back empty."""
+    rows = Content.objects.using(database).filter(attempt_id__in=ids)
+    slices = defaultdict(list)
+    for attempt_id, _, data in sorted(
+        rows.values_list("attempt_id", "position", "data"), key=itemgetter(1)
+    ):
+        slices[attempt_id].append(data)
+    return {attempt_id: b"".join(slices.pop(attempt_id, ())) for attempt_id in ids}
+
+
+def load_one(attempt: EmailAttempt) -> bytes:
+    return load(attempt.database, [attempt.pk])[attempt.pk]
+
+
+def message_of(attempt: EmailAttempt) -> FrozenMessage | None:
+    """None if it is erased, damaged or not built yet."""
+    try:
+        return FrozenMessage.unpack(load_one(attempt), attempt.sha256)
+    except ValueError:
+        return None
+
+
+def erase(database: str, ids: Sequence[UUID]) -> None:
+    Content.objects.using(database).filter(attempt_id__in=ids).delete()

@@ -1,0 +1,94 @@
+"""New mail."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, NamedTuple
+
+from django.db import connections, transaction
+
+from ..conf import get_conf
+from ..message.frozen import FrozenMessage
+from ..models import EmailAttempt, Event, EventKind, Recipient, SearchTerm
+from ..text import one_line
+from . import contents, keys, sql, store
+from .announcements import announce_new
+
+_LONGEST_WAIT = timedelta(days=3)
+_COLUMNS = [field.attname for field in EmailAttempt._meta.concrete_fields]
+
+
+class Draft(NamedTuple):
+    attempt: EmailAttempt
+    packed: bytes
+    key: keys.Key | None = None
+
+
+def expiry(due_at: datetime, purpose: str, expires_after: timedelta | None = None) -> datetime:
+    conf = get_conf()
+    if lifetime := expires_after or conf.purpose(purpose).expires_after:
+        return due_at + lifetime
+    all_retries = sum(conf.retry_delays_for(purpose), timedelta()) * 1.5
+    return due_at + max(_LONGEST_WAIT, all_retries)
+
+
+def message_fields(message: FrozenMessage, *, sensitive: bool) -> dict[str, Any]:
+    """What the state row says of its message. These outlast the content."""
+    fields = message.fields
+    return {
+        "subject": "" if sensitive else one_line(fields["subject"] or "", 255),
+        "sender": fields["sender"][:255],
+        "message_id": one_line(fields["message_id"], 255),
+        "recipients": tuple(Recipient(address) for address in fields["recipients"]),
+        "attachments": [
+            {name: item[name] for name in ("type", "size", "sha256")}
+            | {"name": "" if sensitive else one_line(item["name"] or "", 255)}
+            for item in fields["attachments"]
+        ],
+        "size": len(message.raw),
+        "sha256": message.sha256,
+    }
+
+
+def admit(database: str, drafts: Sequence[Draft]) -> tuple[list[EmailAttempt], list[EmailAttempt]]:
+    """Call it in a transaction. Returns the new mail, and the holders of keys that were spent."""
+    wanted = [draft.key for draft in drafts if draft.key]
+    holders = keys.reserve(database, wanted) if wanted else {}
+    fresh, duplicates = [], []
+    for draft in drafts:
+        if draft.key and (holder := holders[draft.key.digest]) != draft.key:
+            duplicates.append((draft, holder))
+        else:
+            fresh.append(draft)
+    queued = _insert(database, fresh)
+    transaction.on_commit(partial(announce_new, queued), using=database)
+    return queued, suppress(database, duplicates)
+
+
+def suppress(database: str, duplicates: Sequence[tuple[Draft, keys.Key]]) -> list[EmailAttempt]:
+    if not duplicates:
+        return []
+    events = []
+    for draft, holder in duplicates:
+        differed = draft.key is not None and draft.key.content_digest != holder.content_digest
+        detail, at = {"content_differed": differed}, draft.attempt.created_at
+        events.append(store.event_row(holder.attempt_id, EventKind.SUPPRESSED, detail, "", at))
+    sql.insert(connections[database], Event, events)
+    earlier = EmailAttempt.objects.using(database).in_bulk([h.attempt_id for _, h in duplicates])
+    return [earlier.get(holder.attempt_id, draft.attempt) for draft, holder in duplicates]
+
+
+def _insert(database: str, drafts: Sequence[Draft]) -> list[EmailAttempt]:
+    attempts = [draft.attempt for draft in drafts]
+    rows, terms = [], []
+    for attempt in attempts:
+        values = vars(attempt)
+        rows.append(sql.encode(**{column: values[column] for column in _COLUMNS}))
+        # Our own Message-ID spells out the mail's id, and so needs no term.
+        foreign_id = "" if attempt.pk.hex in attempt.message_id else attempt.message_id
+        terms += store.term_rows(attempt.pk, [*attempt.addresses(), foreign_id])
+        attempt._state.db, attempt._state.adding = database, False
+    sql.insert(connections[database], EmailAttempt, rows)
+    sql.insert(connections[database], SearchTerm, terms)
+    contents.save(database, [(draft.attempt.pk, draft.packed) for draft in drafts])
+    return attempts

@@ -1,0 +1,44 @@
+from django.conf import settings
+from django.db import connections, router
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from ..models import EmailAttempt, OutboxDatabase
+
+
+def home() -> str:
+    return router.db_for_write(EmailAttempt)
+
+
+def all_databases() -> list[str]:
+    """Home, and each other database that has been given mail. So never a replica."""
+    first = home()
+    if len(settings.DATABASES) == 1:
+        return [first]
+    known = OutboxDatabase.objects.using(first).values_list("alias", flat=True)
+    return [first, *sorted(set(known) & settings.DATABASES.keys() - {first})]
+
+
+def register(alias: str) -> None:
+    if alias not in all_databases():
+        entry = OutboxDatabase(alias=alias)
+        OutboxDatabase.objects.using(home()).bulk_create([entry], ignore_conflicts=True)
+
+
+def find(attempt_id: object) -> EmailAttempt | None:
+    for alias in all_databases():
+        if attempt := EmailAttempt.objects.using(alias).filter(pk=str(attempt_id)).first():
+            return attempt
+    return None
+
+
+def in_transaction(connection: BaseDatabaseWrapper) -> bool:
+    """The transaction in which Django's TestCase wraps a test does not count."""
+    if connection.in_atomic_block:
+        return not all(
+            getattr(block, "_from_testcase", False) for block in connection.atomic_blocks
+        )
+    return connection.connection is not None and not connection.autocommit
+
+
+def open_transactions() -> list[str]:
+    return [c.alias for c in connections.all(initialized_only=True) if in_transaction(c)]

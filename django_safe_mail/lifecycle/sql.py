@@ -1,0 +1,151 @@
+"""The hand-written statements. On these paths the ORM would cost more than the database does."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+from uuid import UUID
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Model
+
+from ..models import EmailAttempt, Event, EventKind, SearchTerm, State
+from ..models.fields import to_microseconds
+from ..models.recipient import dump_recipients
+
+Row = dict[str, Any]
+
+_ENCODERS: dict[type, Callable[[Any], Any]] = {
+    datetime: to_microseconds,
+    UUID: attrgetter("hex"),
+    tuple: dump_recipients,
+    list: json.dumps,
+    dict: json.dumps,
+    State: str,
+    EventKind: str,
+}
+_STATEMENT_BYTES = 256 * 1024
+_STATEMENT_VALUES = 999  # SQLite's least limit
+
+_ATTEMPTS = EmailAttempt._meta.db_table
+_EVENTS = Event._meta.db_table
+_TERMS = SearchTerm._meta.db_table
+
+
+def encode(**values: Any) -> Row:
+    """Python values as all three databases take them."""
+    for name, value in values.items():
+        if encoder := _ENCODERS.get(type(value)):
+            values[name] = encoder(value)
+        elif isinstance(value, datetime):  # as from a library that freezes time
+            values[name] = to_microseconds(value)
+    return values
+
+
+def insert(connection: BaseDatabaseWrapper, model: type[Model], rows: Sequence[Row]) -> None:
+    if not rows:
+        return
+    head = _insert_head(connection.ops.quote_name, model._meta.db_table, tuple(rows[0]))
+    placeholders = f"({','.join(['%s'] * len(rows[0]))})"
+    with connection.cursor() as cursor:
+        for batch in _batches(rows):
+            values = [value for row in batch for value in row.values()]
+            cursor.execute(head + ",".join([placeholders] * len(batch)), values)
+
+
+@lru_cache(maxsize=64)
+def _insert_head(quote: Callable[[str], str], table: str, columns: tuple[str, ...]) -> str:
+    return f"INSERT INTO {table} ({','.join(map(quote, columns))}) VALUES "
+
+
+def _batches(rows: Sequence[Row]) -> Iterable[Sequence[Row]]:
+    start = size = 0
+    for index, row in enumerate(rows):
+        row_size = len(row.get("data") or row.get("recipients") or row.get("detail") or "")
+        too_many = (index - start + 1) * len(row) > _STATEMENT_VALUES
+        if index > start and (too_many or size + row_size > _STATEMENT_BYTES):
+            yield rows[start:index]
+            start, size = index, 0
+        size += row_size
+    yield rows[start:]
+
+
+def swap(
+    connection: BaseDatabaseWrapper, updates: list[Row], events: list[Row], terms: list[Row]
+) -> set[str]:
+    """Apply each update whose row still has its `version`, with that row's event and terms.
+
+    Returns the ids of those rows. A row that someone has locked is passed over, so that a
+    worker never waits for a caller's transaction. Except on PostgreSQL, where this is a single
+    statement, it must run inside a transaction.
+    """
+    if connection.vendor == "postgresql":
+        return _swap_at_once(connection, updates, events, terms)
+    quote, won = connection.ops.quote_name, set()
+    with connection.cursor() as cursor:
+        ids = [update["id"] for update in updates]
+        if connection.features.has_select_for_update_skip_locked:
+            among = ",".join(["%s"] * len(ids))
+            query = f"SELECT id FROM {_ATTEMPTS} WHERE id IN ({among}) FOR UPDATE SKIP LOCKED"
+            cursor.execute(query, ids)
+            ids = [str(found).replace("-", "") for (found,) in cursor.fetchall()]
+        for update in (update for update in updates if update["id"] in ids):
+            values = {
+                name: value for name, value in update.items() if name not in ("id", "version")
+            }
+            assignments = "".join(f"{quote(name)} = %s, " for name in values)
+            cursor.execute(
+                f"UPDATE {_ATTEMPTS} SET {assignments}version = version + 1"
+                " WHERE id = %s AND version = %s",
+                [*values.values(), update["id"], update["version"]],
+            )
+            if cursor.rowcount == 1:
+                won.add(update["id"])
+    insert(connection, Event, [event for event in events if event["attempt_id"] in won])
+    insert(connection, SearchTerm, [term for term in terms if term["attempt_id"] in won])
+    return won
+
+
+def _swap_at_once(
+    connection: BaseDatabaseWrapper, updates: list[Row], events: list[Row], terms: list[Row]
+) -> set[str]:
+    columns = frozenset().union(*updates) - {"id", "version"}
+    ids = "{" + ",".join(update["id"] for update in updates) + "}"
+    with connection.cursor() as cursor:
+        values = [json.dumps(updates), ids, json.dumps(events), json.dumps(terms)]
+        cursor.execute(_swap_statement(columns), values)
+        return {row[0].hex for row in cursor.fetchall()}
+
+
+@lru_cache(maxsize=256)
+def _swap_statement(columns: frozenset[str]) -> str:
+    names = "".join(f'"{name}", ' for name in sorted(columns))
+    # The last SELECT makes this commit durable, even where the project has turned that off.
+    return f"""
+        WITH won AS (
+            UPDATE {_ATTEMPTS} mail
+            SET ({names}version) = (
+                SELECT {names}version + 1 FROM json_populate_record(mail, given)
+            )
+            FROM json_array_elements(%s::json) given
+            WHERE mail.id = (given->>'id')::uuid AND mail.version = (given->>'version')::integer
+            AND mail.id = ANY(ARRAY(
+                SELECT id FROM {_ATTEMPTS} WHERE id = ANY(%s::uuid[]) FOR UPDATE SKIP LOCKED
+            ))
+            RETURNING mail.id
+        ), events AS (
+            INSERT INTO {_EVENTS} (attempt_id, at, kind, state, actor, detail)
+            SELECT attempt_id, at, kind, state, actor, detail
+            FROM json_populate_recordset(NULL::{_EVENTS}, %s::json)
+            WHERE attempt_id = ANY(ARRAY(SELECT id FROM won))
+        ), terms AS (
+            INSERT INTO {_TERMS} (attempt_id, text)
+            SELECT attempt_id, text FROM json_populate_recordset(NULL::{_TERMS}, %s::json)
+            WHERE attempt_id = ANY(ARRAY(SELECT id FROM won))
+        )
+        SELECT id, CASE WHEN current_setting('synchronous_commit') = 'off'
+            THEN set_config('synchronous_commit', 'on', true) END
+        FROM won
+    """
