@@ -1,0 +1,43 @@
+"""A transactional outbox for Django email that never sends twice."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .actions import cancel, resend
+    from .exceptions import DecisionRefused, DeliveryRefused, DeliveryUncertain
+    from .lifecycle.erasure import erase_address
+    from .options import mail_options
+    from .recovery.status import get_status
+    from .submission import send_later
+
+__all__ = [
+    "DecisionRefused",
+    "DeliveryRefused",
+    "DeliveryUncertain",
+    "cancel",
+    "erase_address",
+    "get_status",
+    "mail_options",
+    "resend",
+    "send_later",
+]
+
+# Django imports this package before models can load, so each name is imported on first use.
+_MODULES = {
+    "DecisionRefused": "exceptions",
+    "DeliveryRefused": "exceptions",
+    "DeliveryUncertain": "exceptions",
+    "cancel": "actions",
+    "erase_address": "lifecycle.erasure",
+    "get_status": "recovery.status",
+    "mail_options": "options",
+    "resend": "actions",
+    "send_later": "submission",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

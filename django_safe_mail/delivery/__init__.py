@@ -1,0 +1,1 @@
+"""Getting due mail out: wake-ups, leases and the worker's loop."""

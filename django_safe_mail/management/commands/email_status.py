@@ -1,0 +1,121 @@
+import json
+from argparse import ArgumentParser
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.core.management.base import BaseCommand, CommandError
+from django.core.serializers.json import DjangoJSONEncoder
+
+from ...lifecycle.databases import all_databases, find
+from ...models import EmailAttempt
+from ...recovery.status import DAYS, OutboxStatus, TransportStatus, get_status
+from ...text import one_line, reply_code
+
+_IMPERSONAL = ("verdict", "phase", "timings", "result", "fate", "content_differed", "successor")
+
+
+class Command(BaseCommand):
+    help = (
+        "Shows the outbox's health, or one mail's history, without personal data. "
+        "Exits 1 while any mail is uncertain or due mail has waited too long."
+    )
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("mail", nargs="?", help="A mail's id or key.")
+        parser.add_argument("--json", action="store_true", dest="as_json", help="Print JSON.")
+
+    def handle(self, *, mail: str | None, as_json: bool, **options: Any) -> None:
+        if mail is not None:
+            histories = [_history(attempt) for attempt in _find(one_line(mail))]
+            self._print(histories, as_json, [line for h in histories for line in _story(h)])
+            return
+        status = get_status()
+        self._print(status.as_dict(), as_json, _overview(status))
+        if not status.healthy:
+            raise CommandError("Some mail is uncertain, or has waited too long.")
+
+    def _print(self, data: object, as_json: bool, lines: list[str]) -> None:
+        text = json.dumps(data, cls=DjangoJSONEncoder, indent=2) if as_json else "\n".join(lines)
+        self.stdout.write(text)
+
+
+def _find(id_or_key: str) -> list[EmailAttempt]:
+    with suppress(ValueError):
+        if attempt := find(UUID(id_or_key)):
+            return [attempt]
+    keyed = EmailAttempt.objects.filter(key=id_or_key).order_by("created_at")
+    if found := [attempt for database in all_databases() for attempt in keyed.using(database)]:
+        return found
+    raise CommandError(f"No mail has the id or key {id_or_key!r}.", returncode=2)
+
+
+def _history(attempt: EmailAttempt) -> dict[str, Any]:
+    events = [
+        {"at": event.at, "event": event.kind, "state": event.state or None}
+        | {name: event.detail[name] for name in _IMPERSONAL if name in event.detail}
+        | ({"code": code} if (code := reply_code(event.detail.get("reply", ""))) else {})
+        for event in attempt.events.using(attempt.database).order_by("pk")
+    ]
+    names = ("id", "state", "transport", "purpose", "created_at", "due_at", "resend_of_id")
+    recipients = dict(Counter(recipient.status for recipient in attempt.recipients))
+    return {name: getattr(attempt, name) for name in names} | {
+        "recipients": recipients,
+        "events": events,
+    }
+
+
+def _story(history: dict[str, Any]) -> list[str]:
+    recipients = ", ".join(f"{count} {status}" for status, count in history["recipients"].items())
+    rows = [[_time(history["created_at"]), "created", "", ""]]
+    for event in history["events"]:
+        facts = " ".join(f"{name}={value}" for name, value in list(event.items())[3:])
+        rows.append([_time(event["at"]), event["event"], event["state"] or "", facts])
+    heading = f"{history['id']}: {history['state']}, on {history['transport']}"
+    return [f"{heading} (recipients: {recipients or 'not known yet'})", *_table(rows), ""]
+
+
+def _overview(status: OutboxStatus) -> list[str]:
+    days = list(status.outcomes.values())
+    lines = _table([["Unsettled", "Now"], *status.unsettled.items()])
+    settled = [[state, count, sum(day[state] for day in days)] for state, count in days[-1].items()]
+    lines += ["", *_table([["Settled", "Today", f"{DAYS} days"], *settled])]
+    lines += [f"Duplicates suppressed in {DAYS} days: {status.suppressed}", ""]
+    clocks = [
+        [name, *("-" if v is None else v for v in vars(p).values())]
+        for name, p in status.seconds.items()
+    ]
+    lines += [*_table([["Seconds", "Mails", "p50", "p95", "p99"], *clocks]), ""]
+    transports = [
+        [t.name, t.due, f"{t.waited_seconds:.0f} s", _time(t.worker_seen_at), _condition(t)]
+        for t in status.transports
+    ]
+    lines += _table([["Transport", "Due", "Waited", "Worker seen", "Condition"], *transports])
+    warning = " NO SWEEP IS RUNNING." if status.sweep_missing else ""
+    return [*lines, "", f"Last sweep: {_time(status.swept_at)}.{warning}"]
+
+
+def _condition(transport: TransportStatus) -> str:
+    conditions = {
+        "not in settings": not transport.configured,
+        "paused": transport.paused,
+        "OVERDUE": transport.overdue,
+        "NO WORKER": transport.worker_missing,
+        f"failing: {transport.last_error}": transport.failures,
+    }
+    return ", ".join(text for text, holds in conditions.items() if holds) or "fine"
+
+
+def _time(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC" if moment else "never"
+
+
+def _table(rows: Sequence[Sequence[object]]) -> list[str]:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        for row in rows
+    ]

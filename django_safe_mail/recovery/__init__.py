@@ -1,0 +1,1 @@
+"""What runs every minute: stale claims, expiry, evidence, alerts and retention."""

@@ -1,0 +1,184 @@
+"""Asking a provider about uncertain mail: a replay if it is safe, and else a look-up."""
+
+import math
+import time
+from datetime import timedelta
+from functools import partial
+
+from django.db.models import QuerySet
+
+from ..conf import TransportConf
+from ..delivery import shared
+from ..delivery.lane import Observer
+from ..delivery.leases import Lease
+from ..delivery.ledger import persist
+from ..delivery.stopping import DeferredStop
+from ..lifecycle import clock, contents, evidence, handoffs, inquiries, store
+from ..lifecycle.changes import Change
+from ..lifecycle.databases import all_databases
+from ..logs import log_failure
+from ..message.frozen import FORM_VERSION, FrozenMessage
+from ..models import EmailAttempt, State, Status
+from ..text import describe
+from ..transports.factory import make_transport
+from ..transports.lookup import LookupClient, LookupFailed
+from ..transports.types import Evidence, Handoff, Lookup, Verdict
+
+_LONGEST_REPLAY = timedelta(seconds=30)
+_LONGEST_RATE_WAIT = 5
+_FAILURES_IN_A_ROW = 3
+_LEASE_SECONDS = 60
+
+
+def due(database: str, transport: str) -> QuerySet[EmailAttempt]:
+    uncertain = EmailAttempt.objects.using(database).uncertain().filter(transport=transport)
+    return uncertain.filter(due_at__lte=clock.now(), form__lte=FORM_VERSION).order_by("due_at")
+
+
+def is_due(transport: str) -> bool:
+    return any(due(database, transport).exists() for database in all_databases())
+
+
+def inquire(
+    conf: TransportConf, observe: Observer = lambda changes: None, seconds: float = math.inf
+) -> bool:
+    """Returns whether it stopped only because its time was up."""
+    if not is_due(conf.name):
+        return False
+    # One at a time for each transport, or together they would pass its rate limit.
+    lease = Lease(conf.name, "inquire", seconds=_LEASE_SECONDS)
+    ends_at = time.monotonic() + seconds
+    inquiry = _Inquiry(conf, observe)
+    with DeferredStop() as stop:
+        try:
+            for database in all_databases():
+                for attempt_id in list(due(database, conf.name).values_list("pk", flat=True)):
+                    state = lease.take()
+                    resting = state.ask_again_at and state.ask_again_at > clock.now()
+                    if (
+                        stop
+                        or resting
+                        or not lease.is_held
+                        or inquiry.failures >= _FAILURES_IN_A_ROW
+                    ):
+                        return False
+                    if time.monotonic() > ends_at:
+                        return True
+                    if attempt := due(database, conf.name).filter(pk=attempt_id).first():
+                        inquiry.ask_about(attempt)
+        finally:
+            inquiry.finish()
+            lease.release()
+    return False
+
+
+class _Inquiry:
+    def __init__(self, conf: TransportConf, observe: Observer) -> None:
+        self._conf, self._observe = conf, observe
+        self._transport = make_transport(conf)
+        self._timeout = min(conf.timeout, _LONGEST_REPLAY)
+        interval = self._transport.provider.lookup_interval
+        self._client = LookupClient(interval, conf.timeout.total_seconds())
+        self.failures = 0
+
+    def finish(self) -> None:
+        self._transport.close()
+        self._client.wait_for_turn()  # so that the next inquiry may begin at once
+
+    def ask_about(self, attempt: EmailAttempt) -> None:
+        transport = self._transport
+        envelope = inquiries.replay_envelope(attempt, transport.account, transport.replay_window)
+        can_look_up = transport.provider.can_look_up
+        message = contents.message_of(attempt) if envelope or can_look_up else None
+        if message and envelope:
+            try:
+                may_go = handoffs.is_still_valid(attempt)
+            except Exception as error:
+                log_failure(f"still_valid for {attempt.pk}", error)
+                self._write(inquiries.put_off(attempt, "still_valid raised an error."))
+                return
+            if may_go:
+                replayed = self._replay(attempt, message, envelope)
+                if can_look_up and (now := replayed or attempt).state == State.UNCERTAIN:
+                    self._look_up(now, message, counts=replayed is None)
+                return
+        if message and can_look_up:
+            self._look_up(attempt, message, counts=True)
+        else:
+            self._write(inquiries.stop_asking(attempt))
+
+    def _replay(
+        self, attempt: EmailAttempt, message: FrozenMessage, envelope: tuple[str, ...]
+    ) -> EmailAttempt | None:
+        """None if it must wait: a replay can send, so pause, back-off and rate all apply."""
+        if not self._wait_for_turn():
+            return None
+        assert self._transport.replay_window is not None
+        assert attempt.token is not None
+        closes_at = inquiries.replay_closes_at(attempt, self._transport.replay_window)
+        began = time.monotonic()
+        left = min(self._timeout, min(closes_at, attempt.expires_at) - clock.now())
+        if not self._write(inquiries.begin_replay(attempt, self._timeout)):
+            return None
+        deadline = began + left.total_seconds()
+        outcome = self._transport.send(
+            Handoff(attempt.pk, attempt.token, message, envelope, deadline, True)
+        )
+        if outcome.verdict is Verdict.FAULT:
+            shared.back_off(self._conf.name, outcome)
+        self._count(
+            failed=outcome.verdict in (Verdict.FAULT, Verdict.UNKNOWN), wait=outcome.retry_after
+        )
+        rule = partial(
+            inquiries.end_replay, hold=attempt.replay_until, envelope=envelope, outcome=outcome
+        )
+        return self._record(attempt, rule)
+
+    def _wait_for_turn(self) -> bool:
+        state = shared.read(self._conf.name)
+        while not state.paused:
+            if opens_at := shared.opens_at(self._conf, state):
+                if (wait := (opens_at - clock.now()).total_seconds()) > _LONGEST_RATE_WAIT:
+                    return False
+                time.sleep(max(wait, 0))
+            if not self._conf.rate:
+                return True
+            granted, state = shared.take_turns(self._conf, 1)
+            if granted:
+                return True
+        return False
+
+    def _look_up(self, attempt: EmailAttempt, message: FrozenMessage, *, counts: bool) -> None:
+        since = attempt.handoff_started_at or attempt.created_at
+        lookup = Lookup(attempt.pk, attempt.addresses(Status.UNKNOWN), message, since)
+        found: list[Evidence] = []
+        failure, wait = "", None
+        try:
+            for hit in self._transport.provider.look_up(self._client, lookup):
+                found.append(hit)  # what came before a failure still counts
+        except LookupFailed as error:
+            failure, wait = str(error), error.wait
+        except Exception as error:
+            failure = f"The reply could not be read. {describe(error)}"
+        self._count(failed=bool(failure), wait=wait)
+        failure = self._transport.redact(failure)
+        self._record(
+            attempt, partial(inquiries.end_lookup, found=found, failure=failure, counts=counts)
+        )
+
+    def _count(self, *, failed: bool, wait: float | None) -> None:
+        self.failures = self.failures + 1 if failed else 0
+        if failed and wait is not None:
+            shared.set_fields(
+                self._conf.name, ask_again_at=clock.now() + timedelta(seconds=wait or 1)
+            )
+
+    def _write(self, change: Change) -> bool:
+        won = store.commit([change])
+        self._observe(won)
+        return bool(won)
+
+    def _record(self, attempt: EmailAttempt, rule: store.Rule) -> EmailAttempt:
+        made = persist(lambda: evidence.revise_with_successors(attempt, rule), _LEASE_SECONDS)
+        self._observe([made] if made else [])
+        return made.attempt if made else attempt

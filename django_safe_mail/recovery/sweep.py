@@ -1,0 +1,82 @@
+"""The changes that only the passing of time, or a restore, calls for."""
+
+from django.db.models import Q, QuerySet
+
+from ..conf import get_conf
+from ..delivery import shared
+from ..delivery.lane import Observer
+from ..lifecycle import clock, decisions, handoffs, store
+from ..lifecycle.changes import Change, change
+from ..lifecycle.databases import all_databases
+from ..models import EmailAttempt, EventKind, State
+from ..models.attempt import WAITING_STATES
+
+_BATCH = 200
+
+Mails = QuerySet[EmailAttempt]
+
+
+def stale_claims(database: str) -> Mails:
+    return EmailAttempt.objects.using(database).filter(state=State.CLAIMED, due_at__lte=clock.now())
+
+
+def overdue(database: str, state: State) -> Mails:
+    return EmailAttempt.objects.using(database).filter(state=state, expires_at__lte=clock.now())
+
+
+def dismissable(database: str) -> Mails:
+    due = Q(pk__in=[])
+    for name, purpose in get_conf().purposes.items():
+        if purpose.on_uncertain == "dismiss":
+            due |= Q(purpose=name, doubted_at__lte=clock.now() - purpose.dismiss_after)
+    return EmailAttempt.objects.using(database).uncertain().filter(due)
+
+
+def sweep(observe: Observer = lambda changes: None) -> None:
+    for database in all_databases():
+        _apply(stale_claims(database), handoffs.give_up_claim, observe)
+        for state in WAITING_STATES:
+            _apply(overdue(database, state), handoffs.expire, observe)
+        _apply(dismissable(database), _dismiss, observe)
+    for name in get_conf().transports:
+        shared.set_fields(name, swept_at=clock.now())
+
+
+def possibly_sent_since_backup(database: str) -> Mails:
+    """All unsettled mail, but for that which is scheduled and has yet to fall due."""
+    scheduled = Q(state__in=WAITING_STATES, due_at__gt=clock.now(), tries=0, retries=0)
+    return EmailAttempt.objects.using(database).unsettled().exclude(scheduled)
+
+
+def distrust_backup(observe: Observer) -> None:
+    def rule(attempt: EmailAttempt) -> Change | None:
+        # No replay: the mail may since have gone under a key that the backup does not hold.
+        if attempt.state == State.UNCERTAIN:
+            return change(attempt, EventKind.RESTORED, fingerprint="", awaits_result=False)
+        if attempt.settled_at:
+            return None
+        return handoffs.doubt(attempt, EventKind.RESTORED, fingerprint="", awaits_result=False)
+
+    for database in all_databases():
+        ids = list(possibly_sent_since_backup(database).values_list("pk", flat=True))
+        for start in range(0, len(ids), _BATCH):
+            batch = list(
+                EmailAttempt.objects.using(database).filter(pk__in=ids[start : start + _BATCH])
+            )
+            won = store.commit([*filter(None, map(rule, batch))])
+            done = {made.attempt.pk for made in won}
+            won += filter(None, (store.revise(a, rule) for a in batch if a.pk not in done))
+            observe(won)
+
+
+def _dismiss(attempt: EmailAttempt) -> Change | None:
+    if decisions.dismiss.objection(attempt):
+        return None
+    return decisions.dismiss.make(attempt).noting(
+        reply="Its purpose says to dismiss it after a wait."
+    )
+
+
+def _apply(mails: Mails, rule: store.Rule, observe: Observer) -> None:
+    while won := store.commit([*filter(None, map(rule, mails[:_BATCH]))]):
+        observe(won)

@@ -1,0 +1,120 @@
+"""The caller's side: from a message or a builder to a row in the caller's transaction."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Unpack
+
+from django.core.mail import EmailMessage
+from django.db import router, transaction
+
+from .conf import DEFAULT_TRANSPORT, get_conf
+from .delivery import wake
+from .lifecycle import clock, creation, databases, keys
+from .lifecycle.creation import Draft
+from .message.freeze import content_digest, freeze
+from .message.frozen import FORM_VERSION
+from .message.recipe import Recipe
+from .message.vetting import vet
+from .models import EmailAttempt, State
+from .models.attempt import about_columns
+from .options import Block, OptionArguments, Options, mail_options
+
+_BELOW_ALL_TRANSACTIONAL_MAIL = -10_000
+
+
+def send_later(
+    builder: Callable[..., EmailMessage | None] | str,
+    *args: Any,
+    **options: Unpack[OptionArguments],
+) -> EmailAttempt:
+    """Have a worker call `builder(*args)` after the commit, and send the message it returns.
+
+    Takes the options of `mail_options()`. Returns the new mail, or the earlier one with its key.
+    """
+    recipe = Recipe.capture(builder, args)
+    with mail_options(**options) as block:
+        attempt = _new_attempt(State.RENDERING, block.options, DEFAULT_TRANSPORT)
+        key = None
+        if attempt.key:
+            # This spares a double click its second build. The recipients get their own turn later.
+            scope = ["", recipe.builder, json.dumps(recipe.arguments, sort_keys=True)]
+            key = keys.Key(keys.digest(attempt.key, scope), attempt.pk, "")
+        submit([Draft(attempt, recipe.pack(), key)], block)
+    return (block.suppressed or [attempt])[0]
+
+
+def draft(message: EmailMessage, block: Block, default_transport: str) -> Draft:
+    """Raises ValueError for a message that cannot be sent, before anything is written."""
+    conf = get_conf()
+    attempt = _new_attempt(State.QUEUED, block.options, default_transport)
+    frozen = freeze(message, attempt.pk, conf.max_size)
+    vet(frozen, conf.purpose(attempt.purpose))
+    vars(attempt).update(creation.message_fields(frozen, sensitive=attempt.sensitive))
+    if not attempt.key:
+        return Draft(attempt, frozen.pack())
+    key = keys.Key(
+        keys.digest_for(attempt.key, attempt.addresses()), attempt.pk, content_digest(frozen)
+    )
+    return Draft(attempt, frozen.pack(), key)
+
+
+def submit(drafts: Sequence[Draft], block: Block, *, savepoint: bool = False) -> None:
+    """With `savepoint`, a database error leaves the caller's transaction usable."""
+    contents_by_key = _check_one_message_per_key(drafts, block)
+    database = block.options.using or databases.home()
+
+    def write() -> None:
+        if database != databases.home():
+            databases.register(database)
+        with transaction.atomic(database, savepoint=savepoint):
+            queued, suppressed = creation.admit(database, drafts)
+            wake.for_mail(queued)
+        block.report(queued, suppressed)
+
+    # Mail cannot join a transaction on another database, so it waits for that one to commit.
+    in_progress = databases.open_transactions()
+    _after_commit([] if database in in_progress else in_progress, write)
+    block.content_by_key.update(contents_by_key)
+
+
+def _after_commit(aliases: list[str], action: Callable[[], None]) -> None:
+    if aliases:
+        transaction.on_commit(partial(_after_commit, aliases[1:], action), using=aliases[0])
+    else:
+        action()
+
+
+def _check_one_message_per_key(drafts: Sequence[Draft], block: Block) -> dict[str, str]:
+    seen: dict[str, str] = {}
+    for key in filter(None, (draft.key for draft in drafts)):
+        earlier = block.content_by_key.get(key.digest, key.content_digest)
+        if seen.setdefault(key.digest, earlier) != key.content_digest:
+            raise ValueError(
+                f"Two different messages to the same recipients share the key "
+                f"{block.options.key!r}, so one would be suppressed. Give each a key of its own."
+            )
+    return seen
+
+
+def _new_attempt(state: State, options: Options, default_transport: str) -> EmailAttempt:
+    name = options.purpose or ""
+    purpose, now = get_conf().purpose(name), clock.now()
+    due_at = max(options.send_at or now, now)
+    priority = purpose.priority if options.priority is None else options.priority
+    attempt = EmailAttempt(
+        state=state,
+        form=FORM_VERSION,
+        transport=options.transport or purpose.transport or default_transport,
+        purpose=name,
+        priority=priority + _BELOW_ALL_TRANSACTIONAL_MAIL * purpose.marketing,
+        sensitive=purpose.sensitive,
+        key=options.key,
+        created_at=now,
+        due_at=due_at,
+        expires_at=creation.expiry(due_at, name, options.expires_after),
+    )
+    if (about := options.about) is not None:
+        vars(attempt).update(about_columns(about))
+        attempt.about_database = router.db_for_write(type(about), instance=about)
+    return attempt
