@@ -1,0 +1,74 @@
+"""A mail's content. It holds reset links, so it has its own permission and each read is noted."""
+
+import json
+from io import BytesIO
+from uuid import UUID
+
+from django.core.exceptions import PermissionDenied
+from django.http import FileResponse, Http404, HttpRequest, HttpResponse
+from django.utils.encoding import force_bytes
+from django.utils.translation import gettext as _
+
+from ..lifecycle import contents, store
+from ..message.frozen import FrozenMessage
+from ..message.pieces import read_piece
+from ..models import EmailAttempt, EventKind
+from ..text import one_line
+from .page import READ, VIEW, Page, find_or_404, label
+from .preview import preview
+
+
+class _ContentView(Page):
+    permissions = (VIEW, READ)
+
+    def open(self, attempt_id: UUID) -> tuple[EmailAttempt, FrozenMessage]:
+        attempt = find_or_404(attempt_id)
+        if attempt.sensitive:
+            raise PermissionDenied
+        if (message := contents.message_of(attempt)) is None:
+            raise Http404(_("Its content has been erased, or has not been built."))
+        store.note(attempt, EventKind.READ, one_line(self.request.user.get_username(), 255))
+        return attempt, message
+
+
+class ContentPage(_ContentView):
+    def get(self, request: HttpRequest, attempt_id: UUID) -> HttpResponse:
+        attempt, message = self.open(attempt_id)
+        extras = message.fields["extras"]
+        response = self.render(
+            "content",
+            label(attempt),
+            mail=attempt,
+            preview=preview(message.raw),
+            attachments=[] if message.fields["sealed"] else attempt.attachments,
+            extras=extras
+            and json.dumps(extras, indent=2, ensure_ascii=False).encode(errors="replace").decode(),
+        )
+        # The preview inherits this, which keeps a click in it from leading anywhere.
+        response["Content-Security-Policy"] = "frame-src 'none'; object-src 'none'; base-uri 'none'"
+        return response
+
+
+class MessageFile(_ContentView):
+    def get(self, request: HttpRequest, attempt_id: UUID) -> FileResponse:
+        return _download(self.open(attempt_id)[1].raw, f"{attempt_id}.eml")
+
+
+class AttachmentFile(_ContentView):
+    def get(self, request: HttpRequest, attempt_id: UUID, number: int) -> FileResponse:
+        attempt, message = self.open(attempt_id)
+        if number >= len(attempt.attachments) or message.fields["sealed"]:
+            raise Http404
+        content = read_piece(message.raw, message.fields["attachments"][number]["content"])
+        name = attempt.attachments[number]["name"] or f"attachment-{number + 1}"
+        return _download(force_bytes(content, errors="surrogatepass"), name)
+
+
+def _download(content: bytes, name: str) -> FileResponse:
+    return FileResponse(
+        BytesIO(content),
+        as_attachment=True,
+        filename=name,
+        content_type="application/octet-stream",
+        headers={"X-Content-Type-Options": "nosniff"},
+    )

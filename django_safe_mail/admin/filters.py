@@ -1,0 +1,106 @@
+"""The list's filters. Their choices come from settings, since asking the table means reading it."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.contrib.admin import SimpleListFilter
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from ..conf import get_conf
+from ..lifecycle import clock
+from ..lifecycle.databases import all_databases, home
+from ..models import EmailAttempt, State
+from ..text import one_line
+
+Mails = QuerySet[EmailAttempt]
+
+
+class _ByValue(SimpleListFilter):
+    parameter_name: str
+
+    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
+        value = one_line(self.value() or "").lower()
+        return queryset.filter(**{self.parameter_name: value}) if value else queryset
+
+    def has_output(self) -> bool:
+        return len(self.lookup_choices) > 1 or bool(self.value())
+
+
+class StateFilter(_ByValue):
+    title, parameter_name = _("state"), "state"
+
+    def lookups(self, *args: Any) -> Any:
+        return State.choices
+
+
+class PurposeFilter(_ByValue):
+    title, parameter_name = _("purpose"), "purpose"
+
+    def lookups(self, *args: Any) -> Any:
+        return [(name, name) for name in sorted(get_conf().purposes)]
+
+    def has_output(self) -> bool:
+        return bool(self.lookup_choices or self.value())
+
+
+class TransportFilter(_ByValue):
+    title, parameter_name = _("transport"), "transport"
+
+    def lookups(self, *args: Any) -> Any:
+        return [(name, name) for name in sorted(get_conf().transports)]
+
+
+class FailureFilter(SimpleListFilter):
+    title, parameter_name = _("recipients"), "failed"
+
+    def lookups(self, *args: Any) -> Any:
+        return [("yes", _("Some recipient failed"))]
+
+    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
+        return queryset.filter(has_failures=True) if self.value() else queryset
+
+
+class DateFilter(SimpleListFilter):
+    title, parameter_name = _("date"), "created"
+    _DAYS_AGO = {"today": (0, 0), "yesterday": (1, 1), "week": (6, 0), "month": (29, 0)}
+
+    def lookups(self, *args: Any) -> Any:
+        labels = [_("Today"), _("Yesterday"), _("Past 7 days"), _("Past 30 days")]
+        return list(zip(self._DAYS_AGO, labels, strict=True))
+
+    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
+        if not (period := self.value()):
+            return queryset
+        if period not in self._DAYS_AGO:
+            raise IncorrectLookupParameters(period)
+        first, last = self._DAYS_AGO[period]
+        today = timezone.localtime(clock.now()).replace(hour=0, minute=0, second=0, microsecond=0)
+        return queryset.filter(
+            created_at__gte=today - timedelta(first), created_at__lt=today - timedelta(last - 1)
+        )
+
+
+class DatabaseFilter(_ByValue):
+    """A list shows one database at a time. `chosen_database` does the choosing."""
+
+    title, parameter_name = _("database"), "database"
+
+    def lookups(self, *args: Any) -> Any:
+        return [(alias, alias) for alias in all_databases()]
+
+    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
+        return queryset
+
+    def choices(self, changelist: Any) -> Any:
+        _all, *aliases = super().choices(changelist)
+        aliases[0]["selected"] |= not self.value()
+        return aliases
+
+
+def chosen_database(request: HttpRequest) -> str:
+    wanted = request.GET.get(DatabaseFilter.parameter_name)
+    return wanted if wanted and wanted in all_databases() else home()

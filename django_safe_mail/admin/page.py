@@ -1,0 +1,50 @@
+"""What all our admin pages share: their permission check, their links and their frame."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib.admin import AdminSite
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest
+from django.template.response import TemplateResponse
+from django.urls import reverse
+from django.utils.translation import gettext as _
+from django.views import View
+
+from ..lifecycle import databases
+from ..models import EmailAttempt
+
+VIEW, DECIDE, READ = (f"django_safe_mail.{v}_emailattempt" for v in ("view", "decide", "read"))
+PAUSE = "django_safe_mail.pause_transport"
+
+
+def admin_url(site: AdminSite, view: str, *arguments: object) -> str:
+    return reverse(f"{site.name}:django_safe_mail_emailattempt_{view}", args=arguments)
+
+
+def label(attempt: EmailAttempt) -> str:
+    if attempt.sensitive:
+        return _("(subject hidden)")
+    return attempt.subject or (_("(no subject)") if attempt.is_rendered else _("(not built)"))
+
+
+def find_or_404(attempt_id: UUID) -> EmailAttempt:
+    if (attempt := databases.find(attempt_id)) is None:
+        raise Http404(_("There is no such email. It may have been deleted."))
+    return attempt
+
+
+class Page(View):
+    site: AdminSite = None  # type: ignore[assignment]
+    permissions: tuple[str, ...] = (VIEW,)
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if not request.user.has_perms(self.permissions):
+            raise PermissionDenied
+        request.current_app = self.site.name
+        return super().dispatch(request, *args, **kwargs)
+
+    def render(self, template: str, title: object, **context: Any) -> TemplateResponse:
+        frame = self.site.each_context(self.request) | {"title": title, "opts": EmailAttempt._meta}
+        path = f"admin/django_safe_mail/{template}.html"
+        return TemplateResponse(self.request, path, frame | context)
