@@ -1,0 +1,22 @@
+"""pytest fixtures. Add `pytest_plugins = ["django_safe_mail.testing.fixtures"]` to conftest.py."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from .outbox import Outbox
+from .smtp import FlakySmtpServer
+
+
+@pytest.fixture
+def outbox(db: None) -> Iterator[Outbox]:
+    """The outbox in front of an API that takes replays and look-ups."""
+    with Outbox() as running:
+        yield running
+
+
+@pytest.fixture
+def smtp_outbox(db: None) -> Iterator[Outbox]:
+    """The outbox in front of an SMTP server."""
+    with Outbox(FlakySmtpServer()) as running:
+        yield running

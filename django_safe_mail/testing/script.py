@@ -1,0 +1,77 @@
+"""What the fake servers have in common: a script to follow, and an inbox."""
+
+import email
+import email.policy
+from collections import defaultdict, deque
+from email.message import EmailMessage
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+from ..values import suggest
+
+Act = Literal[
+    "accept",
+    "refuse",
+    "defer",
+    "drop",
+    "accept_then_time_out",
+    "accept_then_close",
+    "accept_then_garble",
+]
+
+
+class Arrival(NamedTuple):
+    sender: str
+    recipients: list[str]
+    content: Any
+    """The bytes of an SMTP message, or the JSON of a request."""
+
+    @property
+    def message(self) -> EmailMessage:
+        """The parsed bytes of an SMTP message."""
+        return email.message_from_bytes(self.content, policy=email.policy.default)
+
+    @property
+    def subject(self) -> str:
+        return str((self.content if isinstance(self.content, dict) else self.message)["subject"])
+
+
+class ScriptedServer:
+    """Listens on loopback inside a `with` block, and accepts all mail until told otherwise."""
+
+    port = 0
+
+    def __init__(self) -> None:
+        self.inbox: list[Arrival] = []
+        self._acts: defaultdict[str, deque[Act]] = defaultdict(deque)
+
+    def will(self, *acts: Act, to: str = "") -> None:
+        """Script the next tries, one act each: those to one address, or to any."""
+        for act in acts:
+            if act not in get_args(Act):
+                raise ValueError(f"{act!r} is not an act. {suggest(act, get_args(Act))}")
+        self._acts[to.strip().lower()].extend(acts)
+
+    def next_act(self, address: str) -> Act:
+        script = self._acts.get(address.lower()) or self._acts[""]
+        return script.popleft() if script else "accept"
+
+    def copies(self, address: str) -> int:
+        return sum(address.lower() in map(str.lower, mail.recipients) for mail in self.inbox)
+
+    def transport(self) -> dict[str, Any]:
+        """An entry for `SAFE_MAIL["TRANSPORTS"]` that leads here."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        """After `stop()`, it listens on the same port again."""
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
