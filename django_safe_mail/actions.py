@@ -1,15 +1,15 @@
 """Decisions as the application's own code makes them."""
 
-from contextlib import suppress
 from typing import NamedTuple
 from uuid import UUID
 
 from . import values
-from .delivery import wake
+from .delivery import shared, wake
 from .exceptions import DecisionRefused
 from .lifecycle import databases, decisions
 from .models import EmailAttempt
 from .models.attempt import UNSENT_STATES
+from .text import one_line
 
 
 class Cancellation(NamedTuple):
@@ -49,9 +49,7 @@ def resend(attempt: EmailAttempt | UUID | str, *, by: object = "", note: str = "
 
     A mail has one resend at most, so a second call returns the same one. Raises DecisionRefused.
     """
-    original = attempt if isinstance(attempt, EmailAttempt) else None
-    with suppress(ValueError):
-        original = original or databases.find(UUID(str(attempt).strip()))
+    original = attempt if isinstance(attempt, EmailAttempt) else databases.find(attempt)
     if original is None:
         raise DecisionRefused(f"There is no mail with the id {attempt!r}.")
     try:
@@ -62,6 +60,12 @@ def resend(attempt: EmailAttempt | UUID | str, *, by: object = "", note: str = "
     successor = original.find_successor()
     assert successor is not None
     return successor
+
+
+def set_paused(transport: str, paused: bool, *, by: object) -> None:
+    shared.set_fields(transport, paused=paused, paused_by=one_line(by, 255) if paused else "")
+    if not paused:
+        wake.after_commit(("deliver", transport), databases.home())
 
 
 def decide(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from django.conf import settings
@@ -104,7 +104,8 @@ def _saved_instance(value: object) -> Model:
 def _aware(value: object) -> datetime:
     if not isinstance(value, datetime) or not 1970 < value.year < 9000:
         raise ValueError("must be a datetime between the years 1971 and 8999")
-    return timezone.make_aware(value) if timezone.is_naive(value) else value
+    # In UTC, since adding to a local time goes wrong across a clock change.
+    return (timezone.make_aware(value) if timezone.is_naive(value) else value).astimezone(UTC)
 
 
 _READERS: dict[str, Callable[[object], Any]] = {

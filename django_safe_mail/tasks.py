@@ -6,23 +6,25 @@ from functools import partial
 
 from .conf import get_conf
 from .delivery import backlog, broker, builders, wake
-from .delivery.shift import SLICE, Shift, TaskShift
+from .delivery.shift import SLICE, TaskShift
 from .lifecycle import clock
 from .recovery import alerts, inquiry, retention
 from .recovery import sweep as sweeping
-from .recovery.reconcile import attempt_step
+from .recovery.reconcile import attempt_step, build_and_deliver
 
 
 def deliver(transport: str, look_until: float) -> None:
     if broker.runs_inline():  # django-q2's `sync` mode, in which no successor can be woken
-        time.sleep(max(0, look_until - clock.now().timestamp()))
-        attempt_step("Delivery", Shift(linger=0).run)
+        attempt_step("Delivery", partial(build_and_deliver, inline=True))
     elif transport in get_conf().transports:
         attempt_step("Delivery", TaskShift(transport, datetime.fromtimestamp(look_until, UTC)).run)
 
 
 def build(look_until: float) -> None:
-    attempt_step("Building", partial(_build, look_until))
+    if broker.runs_inline():
+        attempt_step("Building", partial(build_and_deliver, inline=True))
+    else:
+        attempt_step("Building", partial(_build, look_until))
 
 
 def inquire(transport: str, look_until: float) -> None:
@@ -62,7 +64,7 @@ def _wake_all() -> None:
 
 
 def _build(look_until: float) -> None:
-    ends_at, has_relief = time.monotonic() + SLICE, broker.runs_inline()
+    ends_at, has_relief = time.monotonic() + SLICE, False
 
     def meanwhile() -> None:
         """A slow builder holds up neither other builders nor, on a lone worker, other mail."""
@@ -72,11 +74,11 @@ def _build(look_until: float) -> None:
             wake.now(("build",))
         TaskShift().run()
 
-    while time.monotonic() < ends_at or broker.runs_inline():
+    while time.monotonic() < ends_at:
         covered = clock.now().timestamp() >= look_until
         due = builders.due()
         for attempt in due:
-            if built := builders.build(attempt, None if broker.runs_inline() else meanwhile):
+            if built := builders.build(attempt, meanwhile):
                 wake.for_mail([built.attempt])
             if time.monotonic() > ends_at:
                 break
@@ -84,5 +86,5 @@ def _build(look_until: float) -> None:
             if covered:
                 break
             time.sleep(0.05)
-    if not broker.runs_inline() and (due_at := builders.next_due_at()):
+    if due_at := builders.next_due_at():
         wake.at(("build",), due_at)

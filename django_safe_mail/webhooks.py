@@ -3,7 +3,6 @@
 import json
 from importlib.util import find_spec
 from typing import Any
-from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
 from django.http import Http404, HttpRequest, HttpResponse
@@ -48,7 +47,7 @@ def gateway_webhook(request: HttpRequest, transport: str) -> HttpResponse:
     except (ValueError, KeyError, TypeError, RecursionError):
         return HttpResponse("The body is not a list of events.", "text/plain", status=400)
     for attempt_id, found in reports:
-        if found and (attempt := _by_id(attempt_id)) and attempt.transport == conf.name:
+        if found and (attempt := databases.find(attempt_id)) and attempt.transport == conf.name:
             evidence.record_webhook(attempt, found)
     return HttpResponse(status=204)
 
@@ -70,7 +69,7 @@ def _on_anymail_event(sender: Any, event: Any, esp_name: str, **kwargs: Any) -> 
     metadata = event.metadata if isinstance(event.metadata, dict) else {}
     provider_id = one_line(event.message_id or "", 255)
     ours = metadata.get(CORRELATION_KEY)
-    attempt = _by_id(ours) if ours else _by_provider_id(provider_id)
+    attempt = databases.find(ours) if ours else _by_provider_id(provider_id)
     if attempt is None:
         return
     if not _is_authenticated(sender):
@@ -95,13 +94,6 @@ def _is_authenticated(view_class: Any) -> bool:
     return bool(getattr(view, "basic_auth", None)) or not getattr(
         view, "warn_if_no_basic_auth", True
     )
-
-
-def _by_id(text: object) -> EmailAttempt | None:
-    try:
-        return databases.find(UUID(str(text)))
-    except ValueError:
-        return None
 
 
 def _by_provider_id(provider_id: str) -> EmailAttempt | None:

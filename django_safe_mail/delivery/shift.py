@@ -20,6 +20,9 @@ from .stopping import DeferredStop
 SLICE = 4.0
 """Seconds for which a task claims, counted from its last sign that the cluster is running."""
 
+LINGER = 1.5
+"""Seconds for which a worker stays for mail that is about to fall due."""
+
 _TICK = 0.5
 _POLL = 0.05
 _DATABASE_PATIENCE = 10
@@ -31,7 +34,7 @@ _NEGLECTED_AFTER = timedelta(seconds=0.5)
 class Shift:
     """Delivers in this process until nothing is due, with no help from a cluster."""
 
-    def __init__(self, observe: Observer = lambda changes: None, linger: float = 1.5) -> None:
+    def __init__(self, observe: Observer, linger: float) -> None:
         self._doorbell: SimpleQueue[None] = SimpleQueue()
         transports = get_conf().transports
         self.lanes = {
@@ -155,7 +158,7 @@ class TaskShift(Shift):
     """
 
     def __init__(self, transport: str | None = None, look_until: datetime | None = None) -> None:
-        super().__init__()
+        super().__init__(lambda changes: None, LINGER)
         self._woken_for, self._look_until = self.lanes.get(transport or ""), look_until
         self._began = time.monotonic()
         self._ends = self._began + SLICE

@@ -39,7 +39,11 @@ def for_mail(attempts: Iterable[EmailAttempt]) -> None:
         if attempt.due_at and attempt.due_at <= soon:
             calls.add((attempt.database, _call_for(attempt)))
     for database, call in calls:
-        transaction.on_commit(partial(_wake_once, call), using=database)
+        after_commit(call, database)
+
+
+def after_commit(call: Call, database: str) -> None:
+    transaction.on_commit(partial(_wake_once, call), using=database)
 
 
 def now(call: Call) -> None:
@@ -68,7 +72,9 @@ def _call_for(attempt: EmailAttempt) -> Call:
 def _wake_once(call: Call) -> None:
     try:
         if (alias := broker.database()) and in_transaction(connections[alias]):
-            transaction.on_commit(partial(_wake_once, call), using=alias)  # and not as part of it
+            after_commit(call, alias)  # and not as part of it
+        elif broker.runs_inline():
+            now(call)
         elif (began := time.monotonic()) >= _quiet_until.get(call, -math.inf):
             _quiet_until[call] = began + _QUIET_SECONDS
             broker.enqueue(*call, (clock.now() + _COVERED).timestamp())

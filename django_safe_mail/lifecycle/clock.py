@@ -19,10 +19,10 @@ _offset: float | None = None  # from time.monotonic(); None where the database i
 
 
 def now() -> datetime:
-    return datetime.fromtimestamp(_seconds(), UTC)
+    return datetime.fromtimestamp(seconds(), UTC)
 
 
-def _seconds() -> float:
+def seconds() -> float:
     if not 0 <= time.monotonic() - _read_at < _READ_EVERY:
         _read_clock()
     return time.time() if _offset is None else time.monotonic() + _offset

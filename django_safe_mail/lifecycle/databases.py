@@ -1,3 +1,7 @@
+from collections.abc import Iterable
+from contextlib import suppress
+from uuid import UUID
+
 from django.conf import settings
 from django.db import connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -25,10 +29,17 @@ def register(alias: str) -> None:
 
 
 def find(attempt_id: object) -> EmailAttempt | None:
-    for alias in all_databases():
-        if attempt := EmailAttempt.objects.using(alias).filter(pk=str(attempt_id)).first():
-            return attempt
-    return None
+    return next(iter(find_all([attempt_id])), None)
+
+
+def find_all(ids: Iterable[object]) -> list[EmailAttempt]:
+    """From whichever database holds each. What is not an id finds nothing."""
+    wanted = []
+    for given in ids:
+        with suppress(ValueError):
+            wanted.append(UUID(str(given).strip()))
+    tables = (EmailAttempt.objects.using(alias) for alias in all_databases())
+    return [attempt for table in tables for attempt in table.in_bulk(wanted).values()]
 
 
 def in_transaction(connection: BaseDatabaseWrapper) -> bool:

@@ -31,7 +31,7 @@ class Decision:
     def objection(self, attempt: EmailAttempt) -> str | None:
         """Why this cannot be decided now, if it cannot."""
         if attempt.state not in self.states:
-            return _("Its state is “%(state)s”.") % {"state": State(attempt.state).label}
+            return wrong_state(attempt)
         return self.check(attempt)
 
     def __call__(self, attempt: EmailAttempt, *, by: object = "", note: str = "") -> EmailAttempt:
@@ -47,6 +47,10 @@ class Decision:
         if (made := store.revise(attempt, rule)) is None:
             raise DecisionRefused(_("It no longer exists."))
         return made.attempt
+
+
+def wrong_state(attempt: EmailAttempt) -> str:
+    return _("Its state is “%(state)s”.") % {"state": State(attempt.state).label}
 
 
 def _mark_sent(attempt: EmailAttempt) -> Change:
@@ -100,7 +104,8 @@ def _lacking(attempt: EmailAttempt) -> list[str]:
 
 
 def _against_resend(attempt: EmailAttempt) -> str | None:
-    if attempt.settled_at and attempt.find_successor():
+    # By its history, since the resend itself may have been deleted.
+    if attempt.events.using(attempt.database).filter(kind=EventKind.RESENT).exists():
         return _("It has already been resent.")
     if not _lacking(attempt) and (attempt.is_rendered or attempt.state == State.SENT):
         return _("Every recipient already has it.")

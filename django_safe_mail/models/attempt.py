@@ -158,6 +158,16 @@ class EmailAttempt(PartlyIndexed):
                 fields=["has_failures", "created_at"],
                 condition=Q(has_failures=True),
             ),
+            models.Index(
+                name="safe_mail_purpose",
+                fields=["purpose", "created_at"],
+                condition=~Q(purpose=""),
+            ),
+            models.Index(
+                name="safe_mail_transport",
+                fields=["transport", "created_at"],
+                condition=~Q(transport="default"),
+            ),
             models.Index(name="safe_mail_key", fields=["key"], condition=Q(key__isnull=False)),
             models.Index(
                 name="safe_mail_about",

@@ -7,7 +7,7 @@ from functools import partial
 
 from django.db.models import QuerySet
 
-from ..conf import TransportConf
+from ..conf import TransportConf, get_conf
 from ..delivery import shared
 from ..delivery.lane import Observer
 from ..delivery.leases import Lease
@@ -37,6 +37,14 @@ def due(database: str, transport: str) -> QuerySet[EmailAttempt]:
 
 def is_due(transport: str) -> bool:
     return any(due(database, transport).exists() for database in all_databases())
+
+
+def can_ask(transport: str) -> bool:
+    """Whether its provider takes replays or look-ups."""
+    if (conf := get_conf().transports.get(transport)) is None:
+        return False
+    made = make_transport(conf)
+    return bool(made.replay_window or made.provider.can_look_up)
 
 
 def inquire(

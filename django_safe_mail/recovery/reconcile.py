@@ -6,7 +6,7 @@ from functools import partial
 from ..conf import get_conf
 from ..delivery import builders
 from ..delivery.lane import Observer
-from ..delivery.shift import Shift
+from ..delivery.shift import LINGER, Shift
 from ..logs import log_failure
 from . import alerts, inquiry, retention
 from .sweep import sweep
@@ -22,23 +22,27 @@ def attempt_step(doing: str, step: Callable[[], object]) -> bool:
     return True
 
 
-def reconcile(observe: Observer) -> list[str]:
-    """Returns the steps that failed."""
+def steps(observe: Observer, *, inline: bool = False) -> dict[str, Callable[[], object]]:
+    found: dict[str, Callable[[], object]] = {"The sweep": partial(sweep, observe)}
+    for name, conf in get_conf().transports.items():
+        found[f"Asking the provider of {name!r}"] = partial(inquiry.inquire, conf, observe, 30)
+    return found | {
+        "Alerting": alerts.alert_admins,
+        "Delivery": partial(build_and_deliver, observe, inline=inline),
+        "Pruning": retention.prune,
+    }
+
+
+def build_and_deliver(observe: Observer = lambda changes: None, *, inline: bool = False) -> None:
+    """With `inline`, builders run in this thread, and mail that is nearly due is not awaited."""
 
     def deliver() -> None:
-        Shift(observe).run()
+        Shift(observe, linger=0 if inline else LINGER).run()
 
-    def build() -> None:
-        while due := builders.due():
-            built = [builders.build(attempt, meanwhile=deliver) for attempt in due]
-            observe([*filter(None, built)])
-            if not any(built):
-                break
-            deliver()
-
-    steps: dict[str, Callable[[], object]] = {"The sweep": partial(sweep, observe)}
-    for name, conf in get_conf().transports.items():
-        steps[f"Asking the provider of {name!r}"] = partial(inquiry.inquire, conf, observe, 30)
-    steps |= {"Alerting": alerts.alert_admins, "Delivery": deliver, "Building": build}
-    steps["Pruning"] = retention.prune
-    return [doing for doing, step in steps.items() if not attempt_step(doing, step)]
+    deliver()
+    while due := builders.due():
+        built = [builders.build(attempt, None if inline else deliver) for attempt in due]
+        if not any(built):
+            break
+        observe([*filter(None, built)])
+        deliver()

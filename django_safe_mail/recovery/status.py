@@ -87,7 +87,7 @@ def get_health() -> Health:
     oldest: dict[str, datetime] = {}
     for database in all_databases():
         mails = EmailAttempt.objects.using(database)
-        unsettled.update(dict(mails.unsettled().values_list("state").annotate(Count("*"))))
+        unsettled.update(dict(mails.unsettled().values_list("state").annotate(n=Count("*"))))
         for state in WAITING_STATES:
             by_transport = mails.filter(state=state, due_at__lte=now).values_list("transport")
             for name, count, since in by_transport.annotate(n=Count("*"), since=Min("due_at")):
@@ -139,7 +139,7 @@ def _outcomes(databases: list[str], days: list[datetime]) -> dict[str, dict[str,
         mails = EmailAttempt.objects.using(database)
         for day, counts in zip(days, outcomes.values(), strict=True):
             settled = mails.filter(settled_at__gte=day, settled_at__lt=day + timedelta(days=1))
-            for state, count in settled.values_list("state").annotate(Count("*")):
+            for state, count in settled.values_list("state").annotate(n=Count("*")):
                 counts[state] += count
     return outcomes
 

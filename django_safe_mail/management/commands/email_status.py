@@ -2,10 +2,8 @@ import json
 from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
-from uuid import UUID
 
 from django.core.management.base import BaseCommand, CommandError
 from django.core.serializers.json import DjangoJSONEncoder
@@ -44,9 +42,8 @@ class Command(BaseCommand):
 
 
 def _find(id_or_key: str) -> list[EmailAttempt]:
-    with suppress(ValueError):
-        if attempt := find(UUID(id_or_key)):
-            return [attempt]
+    if attempt := find(id_or_key):
+        return [attempt]
     keyed = EmailAttempt.objects.filter(key=id_or_key).order_by("created_at")
     if found := [attempt for database in all_databases() for attempt in keyed.using(database)]:
         return found

@@ -13,7 +13,7 @@ from ...lifecycle.databases import all_databases
 from ...models import State
 from ...models.attempt import SETTLED_STATES, WAITING_STATES
 from ...recovery import inquiry, retention, sweep
-from ...recovery.reconcile import reconcile
+from ...recovery.reconcile import attempt_step, steps
 
 _ROUTINE = {State.SENT, State.CANCELLED}
 
@@ -43,7 +43,7 @@ class Command(BaseCommand):
         if restored:
             sweep.distrust_backup(self._count)
         else:
-            failed = reconcile(self._count)
+            failed = [d for d, step in steps(self._count).items() if not attempt_step(d, step)]
         has_news = restored or self._counts.keys() - _ROUTINE
         if self._on_terminal:
             self.stdout.write(f"\r{self._summary()}\x1b[K")

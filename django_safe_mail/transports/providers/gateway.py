@@ -6,6 +6,8 @@ from ..lookup import LookupClient
 from ..types import Evidence, Fate, Lookup, Verdict
 from .base import Provider
 
+_MOST_PAGES = 100
+
 
 class Gateway(Provider):
     name = "Gateway"
@@ -21,7 +23,7 @@ class Gateway(Provider):
 
     def look_up(self, client: LookupClient, lookup: Lookup) -> Iterator[Evidence]:
         params: dict[str, Any] = {"id": str(lookup.id)}
-        for _ in lookup.recipients:  # at worst, a page for each
+        for _ in range(_MOST_PAGES):
             page = client.fetch(
                 self.options["lookup_url"], params=params, headers=self.options["headers"]
             )
