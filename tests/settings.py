@@ -3,6 +3,7 @@
 import os
 import tempfile
 
+import django
 import environ
 
 SECRET_KEY = "for tests only"
@@ -21,6 +22,8 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django_q",
     "django_safe_mail",
+    "allauth",
+    "allauth.account",
 ]
 MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -28,6 +31,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
 ]
 TEMPLATES = [
     {
@@ -43,6 +47,8 @@ TEMPLATES = [
     }
 ]
 Q_CLUSTER = {"orm": "default", "timeout": 60, "retry": 90, "log_level": "ERROR"}
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
 
 
 def _database(alias):

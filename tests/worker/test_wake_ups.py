@@ -1,0 +1,106 @@
+import pytest
+from django.apps import apps
+from django.core.mail import send_mass_mail
+from django.db import transaction
+from django_q.conf import Conf
+from django_q.models import OrmQ, Schedule
+
+from django_safe_mail import send_later, tasks
+from django_safe_mail.apps import schedule_sweep
+from django_safe_mail.delivery import broker
+from django_safe_mail.lifecycle import clock
+from django_safe_mail.testing import FakeProvider
+from tests.support import PAT, queue, state, wait_for
+from tests.support.builders import report
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def woken():
+    return sorted(task.func().rpartition(".")[2] for task in OrmQ.objects.all())
+
+
+@pytest.fixture
+def live(outbox_in_memory, enter, configure):
+    """The real broker, and a fake provider."""
+    server = enter(FakeProvider())
+    configure(TRANSPORTS={"default": server.transport() | {"LIVE_IN_TESTS": True}})
+    return server
+
+
+def test_a_wake_up_follows_the_commit_and_never_a_rollback(live):
+    with transaction.atomic():
+        queue()
+        transaction.set_rollback(True)
+    with transaction.atomic():
+        send_mass_mail([("Hello", "Hi.", None, [PAT])] * 50)
+        assert woken() == []
+    assert woken() == ["deliver"]
+
+
+def test_sends_in_a_row_share_wake_ups(live):
+    for _ in range(300):
+        queue()
+    assert len(woken()) < 100
+
+
+def test_a_broker_that_is_down_does_not_reach_the_request(live, monkeypatch, caplog):
+    def refuse(*args, **kwargs):
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr(broker, "async_task", refuse)
+    queue()
+    monkeypatch.setattr(Conf, "ORM", None)
+    send_later(report)
+    wait_for(lambda: caplog.text.count("Waking a worker failed") == 2)
+
+
+def test_the_sweep_stands_in_for_lost_wake_ups(live):
+    live.will("accept_then_close")
+    doubtful = queue()
+    tasks.deliver("default", clock.now().timestamp())
+    mails = [doubtful, queue(), send_later(report)]
+    OrmQ.objects.all().delete()
+    tasks.sweep()
+    assert woken() == ["build", "deliver", "inquire"]
+    tasks.build(0)
+    tasks.inquire("default", 0)
+    tasks.deliver("default", clock.now().timestamp())
+    assert ([state(mail) for mail in mails], len(live.inbox)) == (["sent"] * 3, 3)
+
+
+def test_an_idle_outbox_wakes_nobody(live):
+    tasks.sweep()
+    tasks.deliver("default", 0)
+    tasks.deliver("no longer in settings", 0)
+    assert woken() == []
+
+
+def test_a_worker_that_leaves_arranges_a_wake_up_for_the_next_retry(live, configure, settings):
+    entry = settings.SAFE_MAIL["TRANSPORTS"]["default"]
+    configure(TRANSPORTS={"default": entry | {"RATE": "25/m"}})
+    queue()
+    queue()
+    tasks.deliver("default", clock.now().timestamp())
+    OrmQ.objects.all().delete()
+    wait_for(lambda: woken() == ["deliver"] or len(live.inbox) == 2)
+    tasks.deliver("default", clock.now().timestamp())
+    assert len(live.inbox) == 2
+
+
+def test_sync_mode_sends_after_the_commit(live, monkeypatch):
+    monkeypatch.setattr(Conf, "SYNC", True)
+    with transaction.atomic():
+        queue()
+        assert not live.inbox
+    queue()
+    send_later(report)
+    assert len(live.inbox) == 3
+
+
+def test_migrate_registers_one_sweep():
+    for _ in range(2):
+        schedule_sweep(using="default", sender=apps.get_app_config("django_safe_mail"))
+    assert list(Schedule.objects.values_list("func", "minutes")) == [
+        ("django_safe_mail.tasks.sweep", 1)
+    ]
