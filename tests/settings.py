@@ -22,6 +22,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django_q",
     "django_safe_mail",
+    "example_project.bookings",
     "allauth",
     "allauth.account",
 ]

@@ -1,0 +1,1 @@
+"""A small booking site that sends its mail through the outbox."""

@@ -1,0 +1,10 @@
+from django.db import models
+
+
+class Booking(models.Model):
+    reference = models.UUIDField(unique=True)
+    email = models.EmailField()
+    night = models.DateField()
+
+    def __str__(self) -> str:
+        return f"{self.email} on {self.night}"
