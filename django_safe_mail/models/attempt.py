@@ -199,6 +199,9 @@ class EmailAttempt(PartlyIndexed):
     def __str__(self) -> str:
         return str(self.id)
 
+    def refresh_from_db(self, using: str | None = None, *args: Any, **kwargs: Any) -> None:
+        super().refresh_from_db(using or self.database, *args, **kwargs)  # never from a replica
+
     @property
     def database(self) -> str:
         return self._state.db or router.db_for_write(EmailAttempt)
