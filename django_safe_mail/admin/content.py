@@ -2,6 +2,7 @@
 
 import json
 from io import BytesIO
+from typing import Any
 from uuid import UUID
 
 from django.core.exceptions import PermissionDenied
@@ -14,8 +15,9 @@ from ..message.frozen import FrozenMessage
 from ..message.pieces import read_piece
 from ..models import EmailAttempt, EventKind
 from ..text import one_line
-from .page import READ, VIEW, Page, find_or_404, label
+from .page import READ, VIEW, Page, find_or_404
 from .preview import preview
+from .privacy import is_sensitive, label
 
 
 class _ContentView(Page):
@@ -23,7 +25,7 @@ class _ContentView(Page):
 
     def open(self, attempt_id: UUID) -> tuple[EmailAttempt, FrozenMessage]:
         attempt = find_or_404(attempt_id)
-        if attempt.sensitive:
+        if is_sensitive(attempt):
             raise PermissionDenied
         if (message := contents.message_of(attempt)) is None:
             raise Http404(_("Its content has been erased, or has not been built."))
@@ -34,15 +36,14 @@ class _ContentView(Page):
 class ContentPage(_ContentView):
     def get(self, request: HttpRequest, attempt_id: UUID) -> HttpResponse:
         attempt, message = self.open(attempt_id)
-        extras = message.fields["extras"]
         response = self.render(
             "content",
-            label(attempt),
-            mail=attempt,
+            _("Content"),
+            subtitle=label(attempt),
+            parent=attempt,
             preview=preview(message.raw),
-            attachments=[] if message.fields["sealed"] else attempt.attachments,
-            extras=extras
-            and json.dumps(extras, indent=2, ensure_ascii=False).encode(errors="replace").decode(),
+            attachments=_downloadable(attempt, message),
+            extras=_as_json(message.fields["extras"]),
         )
         # The preview inherits this, which keeps a click in it from leading anywhere.
         response["Content-Security-Policy"] = "frame-src 'none'; object-src 'none'; base-uri 'none'"
@@ -57,11 +58,21 @@ class MessageFile(_ContentView):
 class AttachmentFile(_ContentView):
     def get(self, request: HttpRequest, attempt_id: UUID, number: int) -> FileResponse:
         attempt, message = self.open(attempt_id)
-        if number >= len(attempt.attachments) or message.fields["sealed"]:
+        if number >= len(_downloadable(attempt, message)):
             raise Http404
         content = read_piece(message.raw, message.fields["attachments"][number]["content"])
         name = attempt.attachments[number]["name"] or f"attachment-{number + 1}"
         return _download(force_bytes(content, errors="surrogatepass"), name)
+
+
+def _downloadable(attempt: EmailAttempt, message: FrozenMessage) -> list[dict[str, Any]]:
+    """The attachments of signed or encrypted mail come only inside its .eml."""
+    return [] if message.fields["sealed"] else attempt.attachments
+
+
+def _as_json(extras: dict[str, Any]) -> str:
+    text = json.dumps(extras, indent=2, ensure_ascii=False) if extras else ""
+    return text.encode(errors="replace").decode()  # a lone surrogate would break the response
 
 
 def _download(content: bytes, name: str) -> FileResponse:

@@ -101,6 +101,9 @@ class DatabaseFilter(_ByValue):
         return aliases
 
 
+ALL = (StateFilter, FailureFilter, DateFilter, PurposeFilter, TransportFilter, DatabaseFilter)
+
+
 def chosen_database(request: HttpRequest) -> str:
     wanted = request.GET.get(DatabaseFilter.parameter_name)
     return wanted if wanted and wanted in all_databases() else home()

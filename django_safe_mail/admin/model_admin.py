@@ -4,22 +4,25 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
+from django.core.exceptions import BadRequest, ValidationError
 from django.core.paginator import Paginator
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
 from django.urls import URLPattern, path
-from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
-from ..lifecycle import databases
+from ..lifecycle import databases, erasure
 from ..models import EmailAttempt, State
 from ..recovery.status import get_health
-from ..templatetags.safe_mail import moment
+from ..templatetags.safe_mail import addressees, badge, moment
 from . import content, filters
-from .deciding import CHOICES, DecisionPage, bulk_action
+from .choices import CHOICES
+from .deciding import DecisionPage, bulk_action
 from .detail import MailPage
 from .overview import OverviewPage, PausePage
-from .page import DECIDE, label
+from .page import DECIDE, admin_url
+from .privacy import label
 from .search import search
 
 if TYPE_CHECKING:
@@ -48,10 +51,7 @@ class _CappedPaginator(_Paginator):
 class EmailAttemptAdmin(_ModelAdmin):
     change_list_template = "admin/django_safe_mail/list.html"
     list_display = ("mail", "to", "status", "purpose", "created")
-    list_filter = (
-        *(filters.StateFilter, filters.FailureFilter, filters.DateFilter),
-        *(filters.PurposeFilter, filters.TransportFilter, filters.DatabaseFilter),
-    )
+    list_filter = filters.ALL
     sortable_by = ("created",)
     search_fields = ("subject",)
     search_help_text = _("An address, a subject, a key, our id, a Message-ID or a provider’s id.")
@@ -70,17 +70,11 @@ class EmailAttemptAdmin(_ModelAdmin):
 
     @admin.display(description=_("to"))
     def to(self, attempt: EmailAttempt) -> str:
-        first, *others = attempt.addresses() or ["—"]
-        return f"{first} +{len(others)}" if others else first
+        return addressees(attempt)
 
     @admin.display(description=_("state"))
     def status(self, attempt: EmailAttempt) -> str:
-        partly = attempt.state == State.SENT and attempt.has_failures
-        return format_html(
-            '<span class="sm-state sm-{}">{}</span>',
-            attempt.state,
-            _("Sent, some failed") if partly else State(attempt.state).label,
-        )
+        return badge(attempt)
 
     @admin.display(description=_("created"), ordering="created_at")
     def created(self, attempt: EmailAttempt) -> str:
@@ -105,7 +99,9 @@ class EmailAttemptAdmin(_ModelAdmin):
             )
             for route, (name, page) in pages.items()
         ]
-        return ours + super().get_urls()
+        # Django's change form would show every column, under any other spelling of an id.
+        kept = ("_changelist", "_delete")
+        return ours + [url for url in super().get_urls() if str(url.name).endswith(kept)]
 
     def get_queryset(self, request: HttpRequest) -> Mails:
         return super().get_queryset(request).using(filters.chosen_database(request))
@@ -116,6 +112,10 @@ class EmailAttemptAdmin(_ModelAdmin):
     def get_ordering(self, request: HttpRequest) -> tuple[str, str]:
         oldest_first = request.GET.get("state") == State.UNCERTAIN
         return ("created_at", "pk") if oldest_first else ("-created_at", "-pk")
+
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        """Only our filters. Any other could probe a hidden subject or read the whole table."""
+        return any(lookup == list_filter.parameter_name for list_filter in filters.ALL)
 
     def get_search_results(
         self, request: HttpRequest, queryset: Mails, search_term: str
@@ -130,12 +130,26 @@ class EmailAttemptAdmin(_ModelAdmin):
             states = [State.UNCERTAIN, *(state for state in State if state != State.UNCERTAIN)]
             context.update(
                 title=_("Emails"),
-                database=database,
+                other_database=database if database != databases.home() else None,
                 counts=[(state, _count(mails.filter(state=state))) for state in states],
                 most_counted=MOST_COUNTED,
                 health=get_health(),
             )
         return response
+
+    def response_action(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().response_action(*args, **kwargs)
+        except ValidationError as error:
+            raise BadRequest("What was selected is not an id.") from error
+
+    def delete_model(self, request: HttpRequest, obj: EmailAttempt) -> None:
+        erasure.delete_history(obj.database, [obj.pk])
+
+    def response_delete(self, request: HttpRequest, *args: Any) -> HttpResponse:
+        super().response_delete(request, *args)
+        # Django sends those who cannot edit to the admin's front page.
+        return redirect(admin_url(self.admin_site, "changelist"))
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """Django's own would load the content and history of each."""

@@ -1,5 +1,7 @@
+"""The overview, and its buttons to pause and resume a transport."""
+
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
@@ -14,7 +16,15 @@ from ..models.attempt import SETTLED_STATES
 from ..recovery.status import get_status
 from .page import PAUSE, VIEW, Page, admin_url
 
-_BAR_HEIGHT = 100
+_TALLEST_BAR = 84  # leaves room for its total
+_THINNEST_BLOCK = 1.5  # one refusal among thousands must still show
+
+
+class _Block(NamedTuple):
+    state: State
+    mails: int
+    top: str
+    height: str
 
 
 class OverviewPage(Page):
@@ -53,24 +63,22 @@ class PausePage(Page):
 
 
 def _bars(outcomes: dict[str, dict[str, int]]) -> list[dict[str, Any]]:
-    """For each day, a stack with one block for each state."""
+    """For each day, a stack with one block for each state. Heights are in percent."""
     tallest = max(sum(counts.values()) for counts in outcomes.values()) or 1
     days = []
     for day, counts in outcomes.items():
-        top, blocks = float(_BAR_HEIGHT), []
+        top, blocks = 100.0, []
         for state, count in counts.items():
-            # One refusal among thousands must still show.
-            height = count and max(1.5, 0.92 * _BAR_HEIGHT * count / tallest)
+            height = count and max(_THINNEST_BLOCK, _TALLEST_BAR * count / tallest)
             top -= height
-            blocks.append(
-                {
-                    "state": State(state),
-                    "count": count,
-                    "y": f"{top:.1f}",
-                    "height": f"{height:.1f}",
-                }
-            )
+            blocks.append(_Block(State(state), count, f"{top:.1f}%", f"{height:.1f}%"))
+        total = sum(counts.values())
         days.append(
-            {"date": date.fromisoformat(day), "total": sum(counts.values()), "blocks": blocks}
+            {
+                "date": date.fromisoformat(day),
+                "total": total,
+                "top": f"{top:.1f}%",
+                "blocks": blocks,
+            }
         )
     return days

@@ -1,8 +1,8 @@
 """What all our admin pages share: their permission check, their links and their frame."""
 
 from typing import Any
-from uuid import UUID
 
+import django
 from django.contrib.admin import AdminSite
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest
@@ -22,13 +22,7 @@ def admin_url(site: AdminSite, view: str, *arguments: object) -> str:
     return reverse(f"{site.name}:django_safe_mail_emailattempt_{view}", args=arguments)
 
 
-def label(attempt: EmailAttempt) -> str:
-    if attempt.sensitive:
-        return _("(subject hidden)")
-    return attempt.subject or (_("(no subject)") if attempt.is_rendered else _("(not built)"))
-
-
-def find_or_404(attempt_id: UUID) -> EmailAttempt:
+def find_or_404(attempt_id: object) -> EmailAttempt:
     if (attempt := databases.find(attempt_id)) is None:
         raise Http404(_("There is no such email. It may have been deleted."))
     return attempt
@@ -38,13 +32,21 @@ class Page(View):
     site: AdminSite = None  # type: ignore[assignment]
     permissions: tuple[str, ...] = (VIEW,)
 
+    def setup(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
+        super().setup(request, *args, **kwargs)
+        request.current_app = self.site.name
+
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         if not request.user.has_perms(self.permissions):
             raise PermissionDenied
-        request.current_app = self.site.name
         return super().dispatch(request, *args, **kwargs)
 
     def render(self, template: str, title: object, **context: Any) -> TemplateResponse:
-        frame = self.site.each_context(self.request) | {"title": title, "opts": EmailAttempt._meta}
+        frame = {
+            **self.site.each_context(self.request),
+            "title": title,
+            "opts": EmailAttempt._meta,
+            "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
+        }
         path = f"admin/django_safe_mail/{template}.html"
         return TemplateResponse(self.request, path, frame | context)

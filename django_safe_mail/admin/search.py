@@ -1,3 +1,5 @@
+"""The list's search box."""
+
 import re
 from uuid import UUID
 
@@ -6,6 +8,7 @@ from django.db.models import Q, QuerySet
 from ..message.addresses import canonical
 from ..models import EmailAttempt, SearchTerm
 from ..text import one_line
+from .privacy import subject_contains
 
 _OUR_ID = re.compile(r"<?([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})(?:@\S+)?", re.IGNORECASE)
 _WHOLE_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.\w{2,}")
@@ -30,4 +33,4 @@ def search(mails: QuerySet[EmailAttempt], text: str) -> QuerySet[EmailAttempt]:
     if ids or _WHOLE_ADDRESS.fullmatch(canonical(text)):
         return mails.filter(pk__in=ids)
     partly = terms.filter(text__contains=text.lower()).values("attempt_id")
-    return mails.filter(Q(subject__icontains=text) | Q(key__icontains=text) | Q(pk__in=partly))
+    return mails.filter(subject_contains(text) | Q(key__icontains=text) | Q(pk__in=partly))

@@ -6,8 +6,8 @@ from ..conf import get_conf
 from ..delivery import shared
 from ..lifecycle import clock
 from ..models import EmailAttempt, State, Status
-from ..recovery.inquiry import can_ask
 from ..templatetags.safe_mail import moment
+from .choices import provider_can_be_asked
 
 
 def sentence(attempt: EmailAttempt, *, resent: bool) -> str:
@@ -26,10 +26,10 @@ def sentence(attempt: EmailAttempt, *, resent: bool) -> str:
 
 def _known(attempt: EmailAttempt) -> str:
     taken = {"taken": len(attempt.addresses(Status.ACCEPTED)), "all": len(attempt.recipients)}
+    if taken["taken"] and attempt.addresses(Status.UNKNOWN):
+        return _("It went to %(taken)d of %(all)d recipients, and may have gone to more") % taken
     if attempt.state == State.SENT:
         return _known_of_sent(attempt) % taken
-    if taken["taken"] and attempt.state == State.UNCERTAIN:
-        return _("It went to %(taken)d of %(all)d recipients, and may have gone to more") % taken
     if taken["taken"]:
         return _("It has gone to %(taken)d of %(all)d recipients so far") % taken
     return {
@@ -58,13 +58,13 @@ def _known_of_sent(attempt: EmailAttempt) -> str:
 
 
 def _next_in_doubt(attempt: EmailAttempt) -> str:
-    if attempt.due_at and can_ask(attempt.transport):
+    if attempt.due_at and provider_can_be_asked(attempt):
         when = moment(max(attempt.due_at, clock.now()))
         return _("the provider will be asked at about %(time)s") % {"time": when}
     if (purpose := get_conf().purpose(attempt.purpose)).on_uncertain == "dismiss":
         when = moment(attempt.doubted_at + purpose.dismiss_after)
         return _("unless someone decides, it will be dismissed at %(time)s") % {"time": when}
-    return _("it will not be sent again unless someone decides so")
+    return _("it waits for someone to decide")
 
 
 def _next_while_waiting(attempt: EmailAttempt) -> str:

@@ -1,0 +1,91 @@
+"""A mail's history, in a reviewer's words."""
+
+from typing import Any, NamedTuple
+
+from django.utils.translation import gettext_lazy as _
+
+from ..models import EmailAttempt, Event, EventKind
+
+_MOST_EVENTS = 200
+
+_WORDS: dict[str, dict[Any, Any]] = {
+    "verdict": {
+        "accepted": _("The server took it."),
+        "unknown": _("No clear answer came back."),
+        "permanent": _("Refused for good."),
+        "temporary": _("Refused for now."),
+        "fault": _("The server could not be used, and nothing was sent."),
+        "not started": _("It was never started."),
+    },
+    "result": {
+        "found": _("The provider has it."),
+        "not found": _("Not found, which does not prove that it was not sent."),
+        "failed": _("The look-up failed."),
+    },
+    "fate": {
+        "accepted": _("The provider has it."),
+        "delivered": _("Delivered."),
+        "bounced": _("Bounced."),
+        "complained": _("Reported as spam."),
+    },
+    "content_differed": {True: _("Its content was different.")},
+}
+# In the order in which they happen.
+_PHASES = {
+    "start": _("starting"),
+    "prepare": _("preparing"),
+    "connect": _("connecting"),
+    "tls": _("securing the connection"),
+    "mail": _("naming the sender"),
+    "rcpt": _("naming the recipients"),
+    "data": _("offering the content"),
+    "upload": _("uploading"),
+    "send": _("sending"),
+    "first byte": _("awaiting the answer"),
+    "reply": _("awaiting the answer"),
+}
+
+
+class Timeline(NamedTuple):
+    entries: list[dict[str, Any]]
+    is_cut: bool
+
+
+def timeline(attempt: EmailAttempt) -> Timeline:
+    latest = list(attempt.events.using(attempt.database).order_by("-pk")[: _MOST_EVENTS + 1])
+    entries = [_entry(event) for event in reversed(latest[:_MOST_EVENTS])]
+    return Timeline(entries, is_cut=len(latest) > _MOST_EVENTS)
+
+
+def _entry(event: Event) -> dict[str, Any]:
+    detail = event.detail
+    went_wrong = detail.get("verdict") != "accepted"
+    return {
+        "event": event,
+        "title": EventKind(event.kind).label,
+        "words": [
+            words[detail[name]] for name, words in _WORDS.items() if detail.get(name) in words
+        ],
+        "phase": _PHASES.get(detail.get("phase")) if went_wrong else None,
+        "replies": _replies(detail),
+        "timings": _timings(detail.get("timings", {})),
+    }
+
+
+def _timings(seconds: dict[str, float]) -> list[tuple[Any, float]]:
+    steps = [(words, seconds[name]) for name, words in _PHASES.items() if seconds.get(name)]
+    # The recorded total leaves out a connection that was opened ahead of the claim.
+    total = max(seconds.get("total", 0), sum(length for _words, length in steps))
+    return [*steps, (_("in all"), total)] if total else []
+
+
+def _replies(detail: dict[str, Any]) -> list[str]:
+    """Each reply once, after the addresses that it was about."""
+    addresses_by_reply: dict[str, list[str]] = {detail.get("reply", ""): []}
+    for address, reply in detail.get("refusals", {}).items():
+        addresses_by_reply.setdefault(reply, []).append(address)
+    return [
+        f"{', '.join(addresses)}: {reply}" if addresses else reply
+        for reply, addresses in addresses_by_reply.items()
+        if reply
+    ]
