@@ -64,7 +64,7 @@ def finish(attempt: EmailAttempt, message: FrozenMessage) -> Change | None:
         built.also = partial(_replace_content, current, message)
         return built
 
-    if not attempt.key or attempt.resend_of_id:
+    if not attempt.key:
         return _as_holder(attempt, rule)
     # Only now are the recipients known, and with them whether the key has had its mail.
     digest = keys.digest_for(attempt.key, message.fields["recipients"])

@@ -1,6 +1,6 @@
 """What a person, or the application's own code, can decide about a mail."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -86,21 +86,29 @@ def _add_successor(original: EmailAttempt, successor: EmailAttempt) -> None:
     creation.admit(original.database, [creation.Draft(successor, contents.load_one(original))])
     if original.key and original.state in UNSENT_STATES and original.is_rendered:
         # The key came free when the original failed. The resend must not leave it so.
-        digest = keys.digest_for(original.key, original.addresses())
+        everyone = {address for mail in _lineage(original) for address in mail.addresses()}
+        digest = keys.digest_for(original.key, everyone)
         keys.reserve(original.database, [keys.Key(digest, successor.pk, "")])
 
 
 def _lacking(attempt: EmailAttempt) -> list[str]:
     """Those who are not known to have it, from this mail or from the ones that it repeats."""
-    known: set[str] = set()
+    known = {
+        r.address
+        for mail in _lineage(attempt)
+        for r in mail.recipients
+        if r.status == Status.ACCEPTED or r.delivered_at
+    }
+    return [address for address in attempt.addresses() if address not in known]
+
+
+def _lineage(attempt: EmailAttempt) -> Iterator[EmailAttempt]:
+    """This mail, and then the ones that it repeats."""
     mails = EmailAttempt.objects.using(attempt.database)
     earlier: EmailAttempt | None = attempt
     while earlier:
-        known |= {
-            r.address for r in earlier.recipients if r.status == Status.ACCEPTED or r.delivered_at
-        }
+        yield earlier
         earlier = mails.filter(pk=earlier.resend_of_id).first() if earlier.resend_of_id else None
-    return [address for address in attempt.addresses() if address not in known]
 
 
 def _against_resend(attempt: EmailAttempt) -> str | None:
