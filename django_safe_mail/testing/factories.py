@@ -1,13 +1,16 @@
 from datetime import timedelta
 from typing import Any
+from unittest import mock
 
 import factory
 from django.core.mail import EmailMessage, EmailMultiAlternatives
 
 from ..backends import OutboxBackend
+from ..delivery import wake
 from ..lifecycle import decisions, handoffs, store
-from ..lifecycle.changes import close
+from ..lifecycle.changes import Change, close
 from ..models import EmailAttempt, EventKind, State
+from ..models.attempt import WAITING_STATES
 from ..options import mail_options
 from ..submission import send_later
 from ..transports.types import Outcome, Verdict
@@ -44,10 +47,16 @@ class EmailAttemptFactory(factory.base.Factory[EmailAttempt]):
     def _create(cls, model_class: Any, *args: Any, **given: Any) -> EmailAttempt:
         state, message = State(given.pop("state")), given.pop("message")
         parts = [given.pop(name) for name in ("subject", "body", "to")]
-        if state == State.RENDERING:
-            return send_later(build_message, *parts, **given)
-        with mail_options(**given) as block:
-            OutboxBackend().send_messages([message or build_message(*parts)])
+        if message and state == State.RENDERING:
+            raise ValueError("Mail that is still to be built has no message.")
+        # A worker that was woken would race with the moves below.
+        with mock.patch.object(wake, "for_mail"), mail_options(**given) as block:
+            if state == State.RENDERING:
+                send_later(build_message, *parts)
+            elif not OutboxBackend().send_messages([message or build_message(*parts)]):
+                raise ValueError("A mail needs a recipient.")
+        if block.suppressed:
+            raise ValueError("These recipients already have a mail under this key.")
         (attempt,) = block.queued
         _move(attempt, state)
         attempt.refresh_from_db()
@@ -59,15 +68,18 @@ def _move(attempt: EmailAttempt, state: State) -> None:
         decisions.cancel(attempt)
     elif state == State.EXPIRED:
         store.revise(attempt, lambda current: close(current, EventKind.EXPIRED, State.EXPIRED))
-    elif state != State.QUEUED:
-        store.revise(attempt, lambda current: handoffs.claim(current, timedelta(seconds=120)))
+    elif state not in WAITING_STATES and not store.revise(attempt, _claim):
+        raise ValueError("Mail that is not due yet cannot have been handed over.")
     if outcome := _OUTCOMES.get(state):
         store.revise(attempt, lambda current: _report(current, outcome))
     if state == State.DISMISSED:
         decisions.dismiss(attempt)
 
 
-def _report(attempt: EmailAttempt, outcome: Outcome) -> Any:
-    if attempt.token is None:
-        raise ValueError("Mail that is not due yet cannot have been handed over.")
+def _claim(attempt: EmailAttempt) -> Change | None:
+    return handoffs.claim(attempt, timedelta(seconds=120))
+
+
+def _report(attempt: EmailAttempt, outcome: Outcome) -> Change | None:
+    assert attempt.token is not None
     return handoffs.report(attempt, attempt.token, attempt.addresses(), outcome)

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 
 import pytest
 
-from .outbox import Outbox
-from .smtp import FlakySmtpServer
+from .. import testing
 
 
 @pytest.fixture
-def outbox(db: None) -> Iterator[Outbox]:
+def outbox(db: None) -> Iterator["testing.Outbox"]:
     """The outbox in front of an API that takes replays and look-ups."""
-    with Outbox() as running:
+    with testing.Outbox() as running:
         yield running
 
 
 @pytest.fixture
-def smtp_outbox(db: None) -> Iterator[Outbox]:
+def smtp_outbox(db: None) -> Iterator["testing.Outbox"]:
     """The outbox in front of an SMTP server."""
-    with Outbox(FlakySmtpServer()) as running:
+    with testing.Outbox(testing.FlakySmtpServer()) as running:
         yield running

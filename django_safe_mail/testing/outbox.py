@@ -35,9 +35,10 @@ class Outbox(ExitStack):
         self._ahead = 0.0
 
     def __enter__(self) -> Self:
+        names = get_conf().transports  # first, so that bad settings leave no server running
         self.enter_context(self.server)
         entry = self.server.transport() | self._transport
-        transports = {"TRANSPORTS": dict.fromkeys(get_conf().transports, entry)}
+        transports = {"TRANSPORTS": dict.fromkeys(names, entry)}
         safe_mail = getattr(settings, "SAFE_MAIL", {}) | transports
         self.enter_context(override_settings(SAFE_MAIL=safe_mail, **outbox_as_backend()))
         self.enter_context(mock.patch.object(broker, "enqueue"))

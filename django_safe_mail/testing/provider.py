@@ -31,7 +31,7 @@ class FakeProvider(HttpServer):
         payload, key = json.loads(request.body), request.headers["Idempotency-Key"]
         recipients = [parseaddr(a)[1] for a in payload["to"] + payload["cc"] + payload["bcc"]]
         with self._lock:
-            act: Act = self.next_act(recipients[0])
+            act: Act = self.next_act(*recipients)
             if act.startswith("accept") and not (self._replays and key in self._ids_by_key):
                 self.inbox.append(Arrival(parseaddr(payload["from"])[1], recipients, payload))
                 self._ids_by_key[key] = f"fake-{len(self.inbox)}"

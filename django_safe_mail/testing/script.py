@@ -34,6 +34,15 @@ class Arrival(NamedTuple):
     def subject(self) -> str:
         return str((self.content if isinstance(self.content, dict) else self.message)["subject"])
 
+    @property
+    def body(self) -> str:
+        """The plain text, if there is any."""
+        if isinstance(self.content, dict):
+            texts = (b["content"] for b in self.content["bodies"] if b["type"] == "text/plain")
+            return next(texts, "")
+        part = self.message.get_body(["plain"])
+        return str(part.get_content()).replace("\r\n", "\n") if part else ""
+
 
 class ScriptedServer:
     """Listens on loopback inside a `with` block, and accepts all mail until told otherwise."""
@@ -51,9 +60,11 @@ class ScriptedServer:
                 raise ValueError(f"{act!r} is not an act. {suggest(act, get_args(Act))}")
         self._acts[to.strip().lower()].extend(acts)
 
-    def next_act(self, address: str) -> Act:
-        script = self._acts.get(address.lower()) or self._acts[""]
-        return script.popleft() if script else "accept"
+    def next_act(self, *addresses: str) -> Act:
+        for address in (*addresses, ""):
+            if script := self._acts.get(address.lower()):
+                return script.popleft()
+        return "accept"
 
     def copies(self, address: str) -> int:
         return sum(address.lower() in map(str.lower, mail.recipients) for mail in self.inbox)
