@@ -2,9 +2,11 @@
 
 import logging
 import threading
+from datetime import timedelta
 from typing import Any
 
 from django.db import connections
+from django.utils import timezone
 from django_q.brokers.orm import ORM
 from django_q.conf import Conf
 from django_q.models import OrmQ
@@ -14,7 +16,10 @@ from ..logs import log_failure
 
 TASK_OPTIONS = {"save": False, "ack_failure": True, "timeout": -1}
 
+_TASKS = "django_safe_mail.tasks."
 _PATIENCE = 0.05
+_UNANSWERED_AFTER = timedelta(minutes=10)
+_DROPPED_AT_ONCE = 10_000
 _waiting_for_broker = threading.BoundedSemaphore(16)
 
 
@@ -46,10 +51,19 @@ def enqueue(task: str, *arguments: object) -> None:
         thread.join(_PATIENCE)
 
 
+def drop_unanswered() -> None:
+    """Where cron does all the work, no cluster ever takes our tasks from the table."""
+    if alias := database():
+        tasks = OrmQ.objects.using(alias)
+        old = tasks.filter(lock__lt=timezone.now() - _UNANSWERED_AFTER).order_by("-pk")
+        ours = [task.pk for task in old[:_DROPPED_AT_ONCE] if str(task.func()).startswith(_TASKS)]
+        tasks.filter(pk__in=ours).delete()
+
+
 def _enqueue(task: str, arguments: tuple[object, ...]) -> None:
     try:
         options = TASK_OPTIONS | {"broker": _OrmBroker(Conf.CLUSTER_NAME) if database() else None}
-        async_task(f"django_safe_mail.tasks.{task}", *arguments, q_options=options)
+        async_task(_TASKS + task, *arguments, q_options=options)
     except Exception as error:
         log_failure("Waking a worker", error, logging.WARNING)
 

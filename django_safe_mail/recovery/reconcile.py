@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ..conf import get_conf
-from ..delivery import builders
+from ..delivery import broker, builders
 from ..delivery.lane import Observer
 from ..delivery.shift import LINGER, Shift
 from ..logs import log_failure
@@ -30,6 +30,7 @@ def steps(observe: Observer, *, inline: bool = False) -> dict[str, Callable[[], 
         "Alerting": alerts.alert_admins,
         "Delivery": partial(build_and_deliver, observe, inline=inline),
         "Pruning": retention.prune,
+        "Clearing old wake-ups": broker.drop_unanswered,
     }
 
 

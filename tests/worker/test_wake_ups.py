@@ -1,9 +1,14 @@
+from datetime import timedelta
+
 import pytest
 from django.apps import apps
 from django.core.mail import send_mass_mail
+from django.core.management import call_command
 from django.db import transaction
+from django.db.models import F
 from django_q.conf import Conf
 from django_q.models import OrmQ, Schedule
+from django_q.tasks import async_task
 
 from django_safe_mail import send_later, tasks
 from django_safe_mail.apps import schedule_sweep
@@ -26,6 +31,15 @@ def live(outbox_in_memory, enter, configure):
     server = enter(FakeProvider())
     configure(TRANSPORTS={"default": server.transport() | {"LIVE_IN_TESTS": True}})
     return server
+
+
+def test_cron_clears_our_unanswered_wake_ups_and_no_other_task(live):
+    queue()
+    async_task("math.floor", 1.5)
+    OrmQ.objects.update(lock=F("lock") - timedelta(hours=1))
+    send_later(report)
+    call_command("reconcile_emails")
+    assert woken() == ["build", "floor"]
 
 
 def test_a_wake_up_follows_the_commit_and_never_a_rollback(live):
