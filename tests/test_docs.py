@@ -24,6 +24,7 @@ from .support.docs import samples
 from .support.project import ROOT
 
 pytestmark = allows_deprecated
+SMTP_MAILER = {"OPTIONS": {"host": "127.0.0.1"}}
 
 
 @pytest.fixture
@@ -40,16 +41,13 @@ def run_page(smtp, enter):
         for sample in samples(page):
             exec(sample, vars(module))
             if safe_mail := vars(module).pop("SAFE_MAIL", None):
-                with override_settings(SAFE_MAIL=safe_mail, MAILERS={"default": _SMTP_MAILER}):
+                with override_settings(SAFE_MAIL=safe_mail, MAILERS={"default": SMTP_MAILER}):
                     assert check_settings() == []
                     assert all(map(make_live_transport, conf.get_conf().transports.values()))
         smtp.deliver()
         return module
 
     return run
-
-
-_SMTP_MAILER = {"OPTIONS": {"host": "127.0.0.1"}}
 
 
 def test_the_readme(run_page, smtp):

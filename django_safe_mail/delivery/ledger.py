@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple, TypeVar
@@ -92,4 +93,5 @@ def _report(attempt: EmailAttempt, job: Job, outcome: Outcome) -> Change | None:
 def _drop_broken_connections() -> None:
     for connection in connections.all(initialized_only=True):
         if connection.connection is not None and not connection.is_usable():
-            connection.close()
+            with suppress(DatabaseError):  # MySQL's driver objects if it is closed already
+                connection.close()

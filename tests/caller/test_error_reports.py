@@ -32,6 +32,7 @@ def test_a_report_leaves_from_a_broken_transaction(smtp):
         with suppress(IntegrityError):
             Group.objects.bulk_create([Group(name="a"), Group(name="a")])
         logger.error("Boom")
+        transaction.set_rollback(True)
     assert len(smtp.inbox) == 1
 
 

@@ -155,7 +155,7 @@ def test_several_clusters_share_a_backlog(slow):
 def test_the_redis_broker(project, monkeypatch):
     name = f"safe-mail-{connection.settings_dict['NAME']}"
     del project.cluster["orm"]
-    project.cluster |= {"name": name, "redis": {"host": "127.0.0.1"}}
+    project.cluster |= {"name": name, "redis": os.environ.get("REDIS_URL", "redis://127.0.0.1")}
     for setting, value in {"ORM": None, "PREFIX": name, "CLUSTER_NAME": name}.items():
         monkeypatch.setattr(Conf, setting, value)
     monkeypatch.setattr(Conf, "REDIS", project.cluster["redis"])
