@@ -19,7 +19,7 @@ from .choices import CHOICES, Choice
 from .page import DECIDE, VIEW, Page, admin_url, find_or_404
 from .privacy import label
 
-MOST_AT_ONCE = 2000
+MOST_AT_ONCE = 1000  # more resends could outlast a web server's timeout
 _MOST_LISTED = 20
 
 
