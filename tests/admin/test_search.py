@@ -1,0 +1,64 @@
+import pytest
+from django.core.mail import EmailMessage
+
+from django_safe_mail.admin import search
+from tests.support import PAT, SAM
+
+from .support import hear, listed
+
+
+@pytest.fixture
+def wanted(make):
+    make("sent", subject="Welcome", to=[SAM, f"not.{PAT}.au"], key="welcome-1")
+    to = ["Pat <Pat@Example.com>", "info@bücher.example"]
+    mail = make("sent", subject="Your invoice: 100% paid", to=to, key="invoice-42")
+    return hear(mail, PAT, provider_id="Prov-77.A")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PAT,
+        " \tPAT@example.COM\u00a0 ",
+        f"Pat <{PAT}>",
+        "info@bücher.example",
+        "info@",
+        "YOUR INVOICE",
+        "%",
+        "invoice-42",
+        "voice-4",
+        "prov-77.a",
+    ],
+)
+def test_a_mail_is_found_by_what_a_person_would_type(wanted, reviewer, text):
+    assert listed(reviewer, q=text) == [wanted]
+
+
+def test_a_mail_is_found_by_any_spelling_of_its_ids(wanted, reviewer):
+    ours, message_id = wanted.pk, wanted.message_id
+    for text in (str(ours), ours.hex, f" {ours} ".upper(), message_id, message_id.strip("<>")):
+        assert listed(reviewer, q=text) == [wanted], text
+
+
+def test_a_message_id_of_the_callers_own_is_found(make, wanted, reviewer):
+    mail = make(message=EmailMessage(to=[SAM], headers={"Message-ID": "<Order.7@example.com>"}))
+    assert listed(reviewer, q="<Order.7@example.com>") == [mail]
+
+
+def test_a_whole_address_matches_no_longer_one(wanted, reviewer):
+    assert listed(reviewer, q="at@example.com") == []
+
+
+def test_a_blank_search_finds_everything(wanted, reviewer):
+    assert len(listed(reviewer, q="  ")) == 2
+
+
+def test_a_search_keeps_the_filters(make, wanted, reviewer):
+    refused = make("refused", to=[PAT])
+    assert listed(reviewer, q=PAT, state="refused") == [refused]
+
+
+def test_an_address_with_very_much_mail_is_found_in_full(make, wanted, reviewer, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_EXACT_MATCHES", 2)
+    others = [make(to=[PAT]) for _ in range(2)]
+    assert set(listed(reviewer, q=PAT)) == {wanted, *others}

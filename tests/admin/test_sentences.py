@@ -1,0 +1,121 @@
+"""The sentence at the top of a mail's page."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from django_safe_mail import resend
+from django_safe_mail.delivery import shared
+from django_safe_mail.lifecycle import decisions
+from django_safe_mail.models import State
+from django_safe_mail.transports.types import Answer, Fate, Outcome, Verdict
+from tests.support import PAT, SAM
+
+from .support import buttons, end_try, hear, page_of
+
+PAGES = {
+    "rendering": ("not been built yet, so nobody has it; it will go as soon as", ["cancel"]),
+    "queued": ("not been sent yet; it will go as soon as a worker is free.", ["cancel"]),
+    "claimed": ("to the mail server right now; the result should be in by", []),
+    "uncertain": (
+        "may not have gone out; it waits for someone",
+        ["mark-sent", "resend", "dismiss"],
+    ),
+    "sent": ("no word of whether it reached the inbox; nothing more will be sent.", []),
+    "refused": ("It was refused, and certainly reached nobody; nothing more", ["send-again"]),
+    "expired": ("It waited too long, and certainly reached nobody; nothing more", ["send-again"]),
+    "cancelled": ("It was cancelled, and certainly reached nobody; nothing more", []),
+    "dismissed": ("closed without knowing whether it went out; nothing more", ["resend"]),
+}
+
+
+@pytest.mark.parametrize("state", State.values)
+def test_each_state_has_its_sentence_and_buttons(make, reviewer, state):
+    mail, (sentence, offered) = make(state), PAGES[state]
+    assert sentence in page_of(reviewer, mail)
+    assert buttons(reviewer, mail) == offered
+
+
+def sent_to_pat_only(make, verdict):
+    outcome = Outcome(Verdict.ACCEPTED, "reply", answers={SAM: Answer(verdict, "Not for Sam")})
+    return end_try(make("claimed", to=[PAT, SAM]), outcome)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "sentence"),
+    [
+        (Verdict.PERMANENT, "The mail server took it for only 1 of 2 recipients; nothing more"),
+        (Verdict.TEMPORARY, "It has gone to 1 of 2 recipients so far; it will be tried at"),
+        (Verdict.UNKNOWN, "It went to 1 of 2 recipients, and may have gone to more; it waits"),
+    ],
+)
+def test_a_partly_sent_mail_counts_its_recipients(make, reviewer, verdict, sentence):
+    assert sentence in page_of(reviewer, sent_to_pat_only(make, verdict))
+
+
+def test_doubt_that_outlives_a_dismissal_is_not_passed_off_as_certain(make, reviewer):
+    mail = decisions.dismiss(sent_to_pat_only(make, Verdict.UNKNOWN))
+    assert mail.state == "sent"
+    assert "may have gone to more; nothing more" in page_of(reviewer, mail)
+    assert buttons(reviewer, mail) == ["resend"]
+
+
+@pytest.mark.parametrize(
+    ("fates", "sentence"),
+    [
+        ([Fate.DELIVERED, Fate.DELIVERED], "It was delivered"),
+        ([Fate.DELIVERED, Fate.ACCEPTED], "no word of whether it reached the inbox"),
+        ([Fate.DELIVERED, Fate.BOUNCED], "it bounced for some recipients"),
+        ([Fate.BOUNCED, Fate.BOUNCED], "it bounced and did not arrive"),
+    ],
+)
+def test_the_providers_news_is_told(make, reviewer, fates, sentence):
+    mail = make("sent", to=[PAT, SAM])
+    for address, fate in zip([PAT, SAM], fates, strict=True):
+        hear(mail, address, fate)
+    assert sentence in page_of(reviewer, mail)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "sentence"),
+    [({"paused": True}, "once its transport is resumed"), ({"failures": 1}, "server works again")],
+)
+def test_waiting_mail_names_what_holds_it_up(make, reviewer, trouble, sentence):
+    shared.set_fields("default", **trouble)
+    assert sentence in page_of(reviewer, make())
+
+
+def test_scheduled_mail_can_be_hurried(make, reviewer):
+    mail = make(send_at=timezone.now() + timedelta(days=1))
+    assert "it will be tried at" in page_of(reviewer, mail)
+    assert buttons(reviewer, mail) == ["send-now", "cancel"]
+
+
+def test_mail_can_outlive_its_transport(make, reviewer, configure):
+    configure(TRANSPORTS={"old": {}})
+    mail = make(transport="old")
+    configure(TRANSPORTS={})
+    assert "its transport is no longer in the settings" in page_of(reviewer, mail)
+
+
+def test_doubt_that_the_provider_may_settle(api, make, reviewer):
+    assert "the provider will be asked at about" in page_of(reviewer, make("uncertain"))
+
+
+def test_doubt_that_its_purpose_will_dismiss(make, reviewer, configure):
+    configure(PURPOSES={"digest": {"on_uncertain": "dismiss"}})
+    assert "it will be dismissed at" in page_of(reviewer, make("uncertain", purpose="digest"))
+
+
+def test_a_broken_backend_keeps_nobody_from_deciding(make, reviewer, configure, caplog):
+    mail = make("uncertain")
+    configure(TRANSPORTS={"default": {"BACKEND": "no.such.Backend", "LIVE_IN_TESTS": True}})
+    assert buttons(reviewer, mail) == ["mark-sent", "resend", "dismiss"]
+    assert "ModuleNotFoundError" in caplog.text
+
+
+def test_a_resent_mail_offers_nothing_more(make, reviewer):
+    resend(mail := make("uncertain"))
+    assert "it has been resent as a new email" in page_of(reviewer, mail)
+    assert buttons(reviewer, mail) == []
