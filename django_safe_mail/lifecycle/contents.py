@@ -1,3 +1,4 @@
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
@@ -10,26 +11,40 @@ from ..models import Content, EmailAttempt
 from . import sql
 
 _SLICE = 256 * 1024
+_COMPRESSED_UP_TO = 100 * 1024
 
 
 def save(database: str, packed_by_id: Iterable[tuple[UUID, bytes]]) -> None:
     rows = [
-        {"attempt_id": attempt_id.hex, "position": position, "data": packed[start : start + _SLICE]}
+        {"attempt_id": attempt_id.hex, "position": position, "data": data}
         for attempt_id, packed in packed_by_id
-        for position, start in enumerate(range(0, len(packed), _SLICE))
+        for position, data in enumerate(_split(packed))
     ]
     sql.insert(connections[database], Content, rows)
 
 
+def _split(packed: bytes) -> list[bytes]:
+    # Text shrinks for less than the database would spend on it. Attachments do not.
+    stream = zlib.compress(packed, 1 if len(packed) <= _COMPRESSED_UP_TO else 0)
+    return [stream[start : start + _SLICE] for start in range(0, len(stream), _SLICE)]
+
+
+def _join(slices: Iterable[bytes | memoryview]) -> bytes:
+    try:
+        return zlib.decompress(b"".join(slices))
+    except zlib.error:
+        return b""
+
+
 def load(database: str, ids: Sequence[UUID]) -> dict[UUID, bytes]:
-    """Content that has been erased comes back empty."""
+    """Content that is erased or damaged comes back empty."""
     rows = Content.objects.using(database).filter(attempt_id__in=ids)
     slices = defaultdict(list)
     for attempt_id, _, data in sorted(
         rows.values_list("attempt_id", "position", "data"), key=itemgetter(1)
     ):
         slices[attempt_id].append(data)
-    return {attempt_id: b"".join(slices.pop(attempt_id, ())) for attempt_id in ids}
+    return {attempt_id: _join(slices.pop(attempt_id, ())) for attempt_id in ids}
 
 
 def load_one(attempt: EmailAttempt) -> bytes:

@@ -1,9 +1,19 @@
 import django.db.models.deletion
+from django.apps.registry import Apps
 from django.db import migrations, models
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 import django_safe_mail.models.attempt
 import django_safe_mail.models.fields
 import django_safe_mail.models.recipient
+
+
+def store_content_as_given(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
+    """PostgreSQL would spend longer failing to compress an attachment than writing it."""
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute(
+            "ALTER TABLE django_safe_mail_content ALTER data SET STORAGE EXTERNAL"
+        )
 
 
 class Migration(migrations.Migration):
@@ -407,4 +417,5 @@ class Migration(migrations.Migration):
             model_name="searchterm",
             index=models.Index(fields=["text"], name="safe_mail_term"),
         ),
+        migrations.RunPython(store_content_as_given, migrations.RunPython.noop),
     ]

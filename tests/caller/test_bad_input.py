@@ -1,3 +1,4 @@
+import zlib
 from decimal import Decimal
 
 import pytest
@@ -112,9 +113,10 @@ def test_a_connection_can_be_reused_as_with_smtp(smtp):
         assert backend.send_messages([message(), message()]) == 2
 
 
-def test_damaged_mail_is_refused_alone_and_a_newer_form_is_left(smtp):
+@pytest.mark.parametrize("damage", [b"not zlib", zlib.compress(b"{}\nnot the message")])
+def test_damaged_mail_is_refused_alone_and_a_newer_form_is_left(smtp, damage):
     damaged, newer, good = queue(), queue(), queue()
-    Content.objects.filter(attempt=damaged).update(data=b"{}\nnot the message")
+    Content.objects.filter(attempt=damaged).update(data=damage)
     EmailAttempt.objects.filter(pk=newer.pk).update(form=2)
     smtp.reconcile()
     assert [state(mail) for mail in (damaged, newer, good)] == ["refused", "queued", "sent"]
