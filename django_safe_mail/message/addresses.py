@@ -9,13 +9,13 @@ from django.core.mail.backends import smtp
 from django.utils.encoding import punycode
 
 # Django's parser costs more than the rest of freezing, and returns these unchanged.
-_PLAIN = re.compile(r"[\w+-]+(?:\.[\w+-]+)*@[\w-]+(?:\.[\w-]+)*", re.ASCII)
+PLAIN_ADDRESS = re.compile(r"[\w+-]+(?:\.[\w+-]+)*@[\w-]+(?:\.[\w-]+)*", re.ASCII)
 
 
 def envelope_address(address: object) -> str:
     """What Django's SMTP backend would put in MAIL FROM or RCPT TO."""
     text = str(address)
-    return text if _PLAIN.fullmatch(text) else _parse(text)
+    return text if PLAIN_ADDRESS.fullmatch(text) else _parse(text)
 
 
 @lru_cache(maxsize=256)

@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 import django
 from django.core.mail import EmailMessage
 
+from .policies import QUICK_SMTP, LegacyPolicy, ModernPolicy
+
 _MODERN = django.VERSION >= (6, 0)
+_WRITING_POLICY = ModernPolicy() if _MODERN else LegacyPolicy()
 _SEALED_TYPES = {
     "multipart/signed",
     "multipart/encrypted",
@@ -32,16 +35,17 @@ class Rendered(NamedTuple):
 
 
 def render(message: EmailMessage) -> Rendered:
-    wants_policy = _MODERN and _takes_policy(type(message).message)
-    mime: Any = message.message(policy=email.policy.SMTP) if wants_policy else message.message()
-    prefix = f"=_{secrets.token_hex(11)}"
     customised = type(message).message is not EmailMessage.message
+    wants_policy = _MODERN and _takes_policy(type(message).message)
+    policy = email.policy.SMTP if customised else QUICK_SMTP
+    mime: Any = message.message(policy=policy) if wants_policy else message.message()
+    prefix = f"=_{secrets.token_hex(11)}"
     sealed = _is_sealed(mime)
     if type(mime).as_bytes.__module__ not in _STOCK_WRITERS:
         raw = mime.as_bytes() if _MODERN else mime.as_bytes(linesep="\r\n")
     else:
         _set_boundaries(mime, prefix)
-        raw = flatten(mime, mime.policy if sealed else _QUICK_POLICY)
+        raw = flatten(mime, mime.policy if sealed else _WRITING_POLICY)
     sealed = sealed or (customised and b"\n-----BEGIN PGP " in raw)
     return Rendered(raw, str(mime["Message-ID"] or "").strip(), prefix, sealed)
 
@@ -76,33 +80,3 @@ class _Writer(BytesGenerator):
         if "\r" in lines:
             lines = lines.replace("\r\n", "\n").replace("\r", "\n")
         self.write(lines.replace("\n", "\r\n"))
-
-
-def _is_plain(value: object) -> bool:
-    return isinstance(value, str) and value.isascii() and value.isprintable() and "=?" not in value
-
-
-def _short_header(name: str, value: Any) -> bytes | None:
-    if _is_plain(value) and 0 < len(value) <= 76 - len(name) and value == value.strip():
-        return f"{name}: {value}\r\n".encode()
-    return None
-
-
-class _LegacyPolicy(email.policy.Compat32):
-    def fold_binary(self, name: str, value: Any) -> bytes:
-        return _short_header(name, value) or super().fold_binary(name, value)
-
-
-class _ModernPolicy(email.policy.EmailPolicy):
-    def fold_binary(self, name: str, value: Any) -> bytes:
-        if short := _short_header(name, value):
-            return short
-        # Python would fold a long URL or message id into encoded words, which breaks it.
-        has_long_word = _is_plain(value) and any(len(word) > 70 for word in value.split())
-        if has_long_word and not name.lower().startswith(("subject", "content-")):
-            return _LONG_LINES.fold_binary(name, value)
-        return super().fold_binary(name, value)
-
-
-_LONG_LINES = email.policy.SMTP.clone(max_line_length=998)
-_QUICK_POLICY = _ModernPolicy() if _MODERN else _LegacyPolicy()

@@ -1,0 +1,55 @@
+"""Python's email policies, without the work that they repeat. The bytes come out the same."""
+
+import email.policy
+from email.headerregistry import HeaderRegistry
+from functools import lru_cache
+from typing import Any
+
+from .addresses import PLAIN_ADDRESS
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, str) and value.isascii() and value.isprintable() and "=?" not in value
+
+
+def _short_header(name: str, value: Any) -> bytes | None:
+    if _is_plain(value) and 0 < len(value) <= 76 - len(name) and value == value.strip():
+        return f"{name}: {value}\r\n".encode()
+    return None
+
+
+class LegacyPolicy(email.policy.Compat32):
+    def fold_binary(self, name: str, value: Any) -> bytes:
+        return _short_header(name, value) or super().fold_binary(name, value)
+
+
+class ModernPolicy(email.policy.EmailPolicy):
+    def fold_binary(self, name: str, value: Any) -> bytes:
+        if short := _short_header(name, value):
+            return short
+        # Python would fold a long URL or message id into encoded words, which breaks it.
+        has_long_word = _is_plain(value) and any(len(word) > 70 for word in value.split())
+        if has_long_word and not name.lower().startswith(("subject", "content-")):
+            return _LONG_LINES.fold_binary(name, value)
+        return super().fold_binary(name, value)
+
+
+class _HeaderFactory(HeaderRegistry):
+    """Python's makes a class for each header, and parses the same values for each message."""
+
+    __getitem__ = lru_cache(maxsize=256)(HeaderRegistry.__getitem__)
+    _parse_once = lru_cache(maxsize=256)(HeaderRegistry.__call__)
+
+    def __call__(self, name: str, value: Any) -> Any:
+        if type(value) is not str or len(value) > 200:
+            return super().__call__(name, value)
+        bare = {"To": value, "Message-ID": value[1:-1]}.get(name, "")
+        if PLAIN_ADDRESS.fullmatch(bare) and _short_header(name, value):
+            return value
+        return self._parse_once(name, value)
+
+
+_LONG_LINES = email.policy.SMTP.clone(max_line_length=998)
+
+QUICK_SMTP = email.policy.SMTP.clone(header_factory=_HeaderFactory())
+"""For Django's own `message()` only, since it leaves some headers as plain strings."""
