@@ -17,8 +17,8 @@ _BATCH = 500
 
 def old_content(database: str) -> QuerySet[EmailAttempt]:
     cut_off = clock.now() - get_conf().keep_content
-    # As a value, so that MySQL and SQLite can look it up in the index.
-    kept = EmailAttempt.objects.using(database).filter(has_content__in=[True])
+    # SQLite finds the partial index by the first, and it and MySQL search it by the second.
+    kept = EmailAttempt.objects.using(database).filter(has_content=True, has_content__in=[True])
     return kept.filter(settled_at__lte=cut_off).order_by("settled_at")
 
 

@@ -1,0 +1,59 @@
+"""Work must not grow with the table: each query has its index, and their number is fixed."""
+
+import pytest
+from django.core.mail import send_mail, send_mass_mail
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from benchmarks import history
+from django_safe_mail import get_status, tasks
+from django_safe_mail.delivery import backlog, builders
+from django_safe_mail.models import EmailAttempt, State
+from django_safe_mail.recovery import inquiry, retention, sweep
+
+from .support import PAT, queue
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def count_queries(action):
+    with CaptureQueriesContext(connection) as queries:
+        action()
+    return sum("safe_mail" in query["sql"] for query in queries)
+
+
+def test_each_recurring_query_uses_its_index(smtp):
+    about = queue()
+    history.add(sent=6000, due=1500, not_due=1500)
+    mails = EmailAttempt.objects
+    # MySQL has no partial indexes, so there any index that begins with the state will do.
+    by_state = {"state", "due", "expiry"}
+    for query, indexes in [
+        (backlog.waiting("default", "default")[:100], {"due"}),
+        (sweep.overdue("default", State.QUEUED)[:200], {"expiry"}),
+        (sweep.stale_claims("default"), by_state),
+        (builders.waiting("default"), by_state),
+        (inquiry.due("default", "default"), by_state),
+        (retention.old_content("default")[:500], {"content_kept"}),
+        (retention.old_history("default")[:500], {"settled"}),
+        (mails.to(PAT), {"term"}),
+        (mails.filter(key="booking-1"), {"key"}),
+        (mails.about(about), {"about"}),
+        (mails.order_by("-created_at")[:50], {"created"}),
+    ]:
+        plan = query.explain()
+        assert any(f"safe_mail_{index}" in plan for index in indexes), (str(query.query), plan)
+
+
+@pytest.mark.parametrize("action", [get_status, tasks.sweep])
+def test_the_number_of_queries_does_not_depend_on_the_table(smtp, action):
+    queue()
+    action()
+    when_empty = count_queries(action)
+    history.add(sent=300, due=300, not_due=300)
+    assert count_queries(action) == when_empty < 40
+
+
+def test_a_send_is_three_inserts_and_a_batch_shares_them(smtp):
+    assert count_queries(lambda: send_mail("Hello", "Hi.", None, [PAT])) == 3
+    assert count_queries(lambda: send_mass_mail([("Hello", "Hi.", None, [PAT])] * 20)) == 3
