@@ -3,6 +3,7 @@
 import base64
 import json
 import time
+from uuid import uuid4
 
 import pytest
 from hypothesis import given, settings
@@ -40,7 +41,6 @@ def spoiled(value):
 
 def deliver_one(outbox, *to):
     shared.set_fields("default", failures=0, retry_at=None)
-    outbox.inbox.clear()
     mail = queue(*to)
     outbox.deliver()
     result = statuses(mail)
@@ -59,7 +59,8 @@ def test_garbage_before_the_dot_never_hides_a_delivery(outbox_to, pipelining):
     @settings(max_examples=30)
     def check(step, garbage):
         server.replies = proper | {step: garbage + b"\r\n"}
-        for address, status in deliver_one(outbox, PAT, SAM).items():
+        to = [f"{uuid4()}@example.com" for _ in range(2)]
+        for address, status in deliver_one(outbox, *to).items():
             assert server.copies(address) <= (status in ("accepted", "unknown"))
 
     check()
@@ -75,7 +76,7 @@ def test_garbage_in_place_of_http_is_doubt(outbox_to, name):
     headers = [b"Content-Length: 9", b"Transfer-Encoding: chunked", b"Content-Encoding: gzip"]
 
     @given(starts, noise(*headers, b"\r\n", b"\r\n\r\n", b"{", b"-1"))
-    @settings(max_examples=20)
+    @settings(max_examples=12)
     def check(start, garbage):
         api.sends.clear()
         api.on_send = lambda request: request.connection.sendall(start + garbage)

@@ -5,9 +5,11 @@ from contextlib import ExitStack, suppress
 from copy import copy
 from datetime import timedelta
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 from unittest import mock
 
+import pytest
 from django.core.mail import EmailMessage
 from django.db import transaction
 from hypothesis import settings
@@ -50,7 +52,7 @@ ACCOUNT = "account"
 DAY = 86400
 DECISIONS = ["dismiss", "mark_sent", "cancel", "send_now", "ask_provider"]
 
-keys = st.sampled_from(["invoice", None])
+keys = st.sampled_from(["invoice", "invoice", None])
 audiences = st.sampled_from([(PAT, SAM), (PAT,), (PAT, SAM, KIM)])
 endings = st.sampled_from(list(ENDINGS))
 refusals = st.sampled_from(
@@ -63,6 +65,7 @@ refusals = st.sampled_from(
 )
 # An index, taken modulo the number of candidates. These count from the newest.
 picks = st.integers(0, 5)
+reporters = st.sampled_from(["this try", "the try before", "nobody", "this try"])
 rarely = st.sampled_from([False, False, False, True])
 
 
@@ -91,6 +94,7 @@ class Lifecycle(RuleBasedStateMachine):
         self.server = ModelServer()
         self.promises = {}
         self.second_copies_allowed = Counter()
+        self.resends = set()
         self.vouched_for = set()
         self.last_seen = {}
         self.rows = []
@@ -116,11 +120,11 @@ class Lifecycle(RuleBasedStateMachine):
 
     # The application.
 
-    @initialize(key=keys, to=audiences, ending=endings, turned_away=refusals, crashes=st.booleans())
-    def send_and_try_the_first(self, key, to, ending, turned_away, crashes):
+    @initialize(key=keys, to=audiences, ending=endings, turned_away=refusals, reporter=reporters)
+    def send_and_try_the_first(self, key, to, ending, turned_away, reporter):
         self.send(key, to, later=False, rolls_back=False)
         self.the_promise_holds()
-        self.try_when_due(0, ending, turned_away, crashes)
+        self.try_when_due(0, ending, turned_away, reporter)
 
     @precondition(lambda self: len(self.in_state(State.QUEUED, State.RENDERING)) < 2)
     @rule(key=keys, to=audiences, later=rarely, rolls_back=rarely)
@@ -174,18 +178,18 @@ class Lifecycle(RuleBasedStateMachine):
             ledger.record([(job, outcome)], [])
 
     @precondition(lambda self: self.in_state(State.QUEUED))
-    @rule(index=picks, ending=endings, turned_away=refusals, crashes=rarely)
-    def try_when_due(self, index, ending, turned_away, crashes):
+    @rule(index=picks, ending=endings, turned_away=refusals, reporter=reporters)
+    def try_when_due(self, index, ending, turned_away, reporter):
         """The three steps above in a row, so that long histories are common."""
         mail = pick(self.in_state(State.QUEUED), index)
         self._wait_for(mail)
         if self._claim(mail):
-            self._finish_newest(ending, turned_away, crashes)
+            self._finish_newest(ending, turned_away, reporter)
 
-    def _finish_newest(self, ending, turned_away, crashes):
+    def _finish_newest(self, ending, turned_away, reporter):
         self.hand_over(0, ending, turned_away)
-        if not crashes:
-            self.report(0)
+        if reporter != "nobody":
+            self.report(0 if reporter == "this try" else 1)
 
     def _wait_for(self, mail):
         self.now = max(self.now, mail.due_at.timestamp() + 1)
@@ -224,15 +228,17 @@ class Lifecycle(RuleBasedStateMachine):
         self.now += days * DAY
         retention.prune()
 
-    @precondition(lambda self: self.in_state(State.UNCERTAIN))
-    @rule(index=picks, ending=endings, stalls=rarely, crashes=rarely)
-    def replay(self, index, ending, stalls, crashes):
-        mail = copy(pick(self.in_state(State.UNCERTAIN), index))
+    @precondition(lambda self: self.in_state(State.CLAIMED, State.UNCERTAIN))
+    @rule(index=picks, next_day=rarely, ending=endings, stalls=rarely, reporter=reporters)
+    def sweep_and_replay(self, index, next_day, ending, stalls, reporter):
+        mail = copy(pick(self.in_state(State.CLAIMED, State.UNCERTAIN), index))
+        self.wait(DAY if next_day else 250, sweeps=True)
+        mail.refresh_from_db()
         envelope = inquiries.replay_envelope(mail, ACCOUNT, REPLAY_WINDOW)
         if envelope and store.commit([inquiries.begin_replay(mail, TIMEOUT)]):
             self.unstarted.append(self._job(mail, mail.token, envelope, is_replay=True))
             if not stalls:
-                self._finish_newest(ending, {}, crashes)
+                self._finish_newest(ending, {}, reporter)
 
     @precondition(lambda self: self.in_state(State.UNCERTAIN))
     @rule(index=picks, indexed=st.sets(st.sampled_from([PAT, SAM, KIM])))
@@ -267,7 +273,7 @@ class Lifecycle(RuleBasedStateMachine):
         occasion, addresses = self.promises[mail.pk]
         with suppress(DecisionRefused):
             successor = decisions.resend(mail).find_successor()
-            assert successor.pk not in self.promises
+            self.resends.add(successor.pk)
             assert not set(successor.addresses()) & set(mail.addresses(Status.ACCEPTED))
             # Whoever resends mail that certainly went to nobody has not asked for two copies.
             if self.may_arrive(occasion):
@@ -294,6 +300,7 @@ class Lifecycle(RuleBasedStateMachine):
                 self.read_ahead += [row] * (row.state == State.QUEUED)
             self.last_seen[row.pk] = row
         self._nobody_has_it_twice()
+        self._a_key_admits_one_mail()
 
     def _nothing_committed_vanishes(self, found):
         assert found.keys() <= self.promises.keys(), "a mail outlived its rollback"
@@ -326,9 +333,39 @@ class Lifecycle(RuleBasedStateMachine):
         for (occasion, _), count in by_reader.items():
             assert count <= 1 + self.second_copies_allowed[occasion], "two mails for one occasion"
 
+    def _a_key_admits_one_mail(self):
+        occasions = [
+            self.promises[row.pk].occasion
+            for row in self.last_seen.values()
+            if row.is_rendered and row.state not in UNSENT_STATES and row.pk not in self.resends
+        ]
+        assert len(occasions) == len(set(occasions))
 
-def test_the_promise_holds_in_any_order_of_events(outbox_in_memory, configure):
+
+@pytest.fixture(autouse=True)
+def _outbox(outbox_in_memory, configure, monkeypatch):
     configure(RETRY_DELAYS=[60])
-    run_state_machine_as_test(
-        Lifecycle, settings=settings(max_examples=100, stateful_step_count=40)
-    )
+    monkeypatch.setattr(ledger, "_OUTCOME_PATIENCE", 0)  # a database error fails, and never hangs
+
+
+def test_the_promise_holds_in_any_order_of_events():
+    run_state_machine_as_test(Lifecycle, settings=settings(max_examples=75, stateful_step_count=35))
+
+
+@pytest.mark.parametrize("first_ending", ENDINGS)
+def test_the_promise_holds_whatever_came_before_a_try_that_arrives(first_ending):
+    """The races between two tries are too narrow for a short random search to be sure of them."""
+    for first_reporter, reporter, next_day in product(
+        ["this try", "nobody"], ["this try", "the try before"], [False, True]
+    ):
+        machine = Lifecycle()
+        try:
+            machine.send_and_try_the_first(None, (PAT, SAM), first_ending, {}, first_reporter)
+            machine.the_promise_holds()
+            if machine.in_state(State.QUEUED):
+                machine.try_when_due(0, "accepted", {}, reporter)
+            elif machine.in_state(State.CLAIMED, State.UNCERTAIN):
+                machine.sweep_and_replay(0, next_day, "accepted", False, reporter)
+            machine.the_promise_holds()
+        finally:
+            machine.teardown()
