@@ -12,6 +12,7 @@ from ..models.attempt import UNSENT_STATES, WAITING_STATES
 from ..text import one_line
 from . import clock, contents, creation, keys, store
 from .changes import Change, change, close, restate
+from .evidence import reached
 from .handoffs import is_still_valid
 from .inquiries import is_being_replayed
 
@@ -86,19 +87,16 @@ def _add_successor(original: EmailAttempt, successor: EmailAttempt) -> None:
     creation.admit(original.database, [creation.Draft(successor, contents.load_one(original))])
     if original.key and original.state in UNSENT_STATES and original.is_rendered:
         # The key came free when the original failed. The resend must not leave it so.
-        everyone = {address for mail in _lineage(original) for address in mail.addresses()}
-        digest = keys.digest_for(original.key, everyone)
-        keys.reserve(original.database, [keys.Key(digest, successor.pk, "")])
+        lineage = list(_lineage(successor))
+        digest = keys.digest_for(original.key, {a for mail in lineage for a in mail.addresses()})
+        holder = keys.reserve(original.database, [keys.Key(digest, successor.pk, "")])[digest]
+        if holder.attempt_id not in [mail.pk for mail in lineage]:
+            raise DecisionRefused(_("Another email with its key has taken its place."))
 
 
 def _lacking(attempt: EmailAttempt) -> list[str]:
     """Those who are not known to have it, from this mail or from the ones that it repeats."""
-    known = {
-        r.address
-        for mail in _lineage(attempt)
-        for r in mail.recipients
-        if r.status == Status.ACCEPTED or r.delivered_at
-    }
+    known = reached(recipient for mail in _lineage(attempt) for recipient in mail.recipients)
     return [address for address in attempt.addresses() if address not in known]
 
 

@@ -1,8 +1,9 @@
 """What a provider says of a mail. A hit proves that it went, and a miss proves nothing."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from ..message.addresses import canonical
@@ -40,6 +41,8 @@ def weigh(
 
 
 def record_webhook(attempt: EmailAttempt, evidence: Evidence) -> None:
+    """`attempt` must have been read after the event arrived."""
+
     def rule(current: EmailAttempt) -> Change | None:
         made = weigh(current, EventKind.WEBHOOK, [evidence])
         if made.fields["recipients"] == current.recipients:
@@ -47,23 +50,27 @@ def record_webhook(attempt: EmailAttempt, evidence: Evidence) -> None:
         recipient, reply = one_line(evidence.recipient or "", 255), one_line(evidence.reply)
         return made.noting(fate=evidence.fate.value, recipient=recipient, reply=reply)
 
-    revise_with_successors(attempt, rule)
+    # Usually nobody else is changing the mail, and then it need not be read again under a lock.
+    news = _with_successors(rule, attempt)
+    if news and not store.commit([news]):
+        revise_with_successors(attempt, rule)
 
 
 def revise_with_successors(attempt: EmailAttempt, rule: store.Rule) -> Change | None:
+    return store.revise(attempt, partial(_with_successors, rule))
+
+
+def _with_successors(rule: store.Rule, attempt: EmailAttempt) -> Change | None:
     """For late news: whoever turns out to have the mail is taken out of its waiting resend."""
+    made = rule(attempt)
+    if made and attempt.settled_at:
+        covered = reached(made.fields["recipients"]) - reached(attempt.recipients)
+        made.also = partial(_spare, attempt, covered) if covered else None
+    return made
 
-    def and_successors(current: EmailAttempt) -> Change | None:
-        made = rule(current)
-        if made and current.settled_at:
-            recipients: tuple[Recipient, ...] = made.fields["recipients"]
-            covered = {
-                r.address for r in recipients if r.status == Status.ACCEPTED or r.delivered_at
-            }
-            made.also = lambda: _spare(current, covered)
-        return made
 
-    return store.revise(attempt, and_successors)
+def reached(recipients: Iterable[Recipient]) -> set[str]:
+    return {r.address for r in recipients if r.status == Status.ACCEPTED or r.delivered_at}
 
 
 def _spare(original: EmailAttempt, covered: set[str]) -> None:

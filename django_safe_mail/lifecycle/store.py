@@ -22,6 +22,7 @@ def write(changes: Sequence[Change]) -> list[Change]:
     """Apply changes to mail in one database. Returns those that held, for `announce`."""
     if not changes:
         return []
+    assert len({change.attempt.pk for change in changes}) == len(changes)  # winners go by id
     database = changes[0].attempt.database
     connection = connections[database]
     if connection.vendor == "sqlite" and not connection.in_atomic_block:

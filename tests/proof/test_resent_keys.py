@@ -1,6 +1,8 @@
 """A resend holds the key of the mail that it repeats, and no other."""
 
-from django_safe_mail import resend, send_later
+import pytest
+
+from django_safe_mail import DecisionRefused, resend, send_later
 from tests.support import PAT, SAM, queue, state
 from tests.support.builders import report
 
@@ -30,6 +32,17 @@ def test_a_resend_that_was_built_late_yields_to_the_keys_holder(smtp, configure,
     again = resend(mail)
     smtp.deliver()
     assert (state(again), smtp.server.copies(PAT)) == ("cancelled", 1)
+
+
+def test_a_refused_mail_is_not_resent_once_another_has_its_key(smtp):
+    smtp.server.will("refuse")
+    refused = queue(key="booking-7")
+    smtp.deliver()
+    queue(key="booking-7")
+    with pytest.raises(DecisionRefused, match="taken its place"):
+        resend(refused)
+    smtp.deliver()
+    assert (refused.find_successor(), smtp.server.copies(PAT)) == (None, 1)
 
 
 def test_a_resend_to_some_recipients_does_not_spend_their_own_key(smtp):
