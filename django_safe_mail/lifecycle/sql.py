@@ -47,17 +47,24 @@ def encode(**values: Any) -> Row:
 def insert(connection: BaseDatabaseWrapper, model: type[Model], rows: Sequence[Row]) -> None:
     if not rows:
         return
-    head = _insert_head(connection.ops.quote_name, model._meta.db_table, tuple(rows[0]))
+    table, columns = model._meta.db_table, _quoted(connection.ops.quote_name, tuple(rows[0]))
     placeholders = f"({','.join(['%s'] * len(rows[0]))})"
+    # psycopg takes longer over many placeholders than the server does over the rows.
+    as_json = connection.vendor == "postgresql" and len(rows) > 1 and "data" not in rows[0]
     with connection.cursor() as cursor:
         for batch in _batches(rows):
-            values = [value for row in batch for value in row.values()]
-            cursor.execute(head + ",".join([placeholders] * len(batch)), values)
+            if as_json:
+                source = f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json)"
+                values = [json.dumps(batch)]
+            else:
+                source = "VALUES " + ",".join([placeholders] * len(batch))
+                values = [value for row in batch for value in row.values()]
+            cursor.execute(f"INSERT INTO {table} ({columns}) {source}", values)
 
 
 @lru_cache(maxsize=64)
-def _insert_head(quote: Callable[[str], str], table: str, columns: tuple[str, ...]) -> str:
-    return f"INSERT INTO {table} ({','.join(map(quote, columns))}) VALUES "
+def _quoted(quote: Callable[[str], str], columns: tuple[str, ...]) -> str:
+    return ",".join(map(quote, columns))
 
 
 def _batches(rows: Sequence[Row]) -> Iterable[Sequence[Row]]:
