@@ -1,9 +1,11 @@
 """The same work for each queue."""
 
+import os
 import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 from . import application
 from .site import SENDERS, Site
@@ -25,10 +27,15 @@ def delay_ms(site: Site, count: int, **options: Any) -> float:
     return 1000 * statistics.median(arrived[address] - at for address, at in sent_at.items())
 
 
-def _latency(queue: str) -> float | None:
+def redis_broker() -> dict[str, str]:
+    """The broker of a new cluster."""
+    return {"name": uuid4().hex, "redis": os.environ.get("REDIS_URL", "redis://127.0.0.1")}
+
+
+def _latency(queue: str, broker: Callable[[], object] = dict) -> float | None:
     if SENDERS[queue] != "qcluster":
         return None  # it waits for cron
-    with Site(queue, round_trip=0.02) as site:
+    with Site(queue, round_trip=0.02, cluster=broker()) as site:
         site.start_sender()
         delay_ms(site, 1)
         return delay_ms(site, 40)
@@ -47,7 +54,8 @@ _WORKLOADS: dict[str, Callable[[str], float | None]] = {
     "Anymail, defaults, 20 ms (mails/s)": partial(
         drain, count=1500, round_trip=0.02, via="anymail"
     ),
-    "send() to inbox, 20 ms (ms)": _latency,
+    "send() to inbox, ORM broker (ms)": _latency,
+    "send() to inbox, Redis broker (ms)": partial(_latency, broker=redis_broker),
     "Cost of one send() (ms)": partial(_cost, job=application.time_sends, count=1000),
     "send_mass_mail of 10,000 (ms)": partial(_cost, job=application.time_mass_mail, count=10_000),
 }

@@ -1,7 +1,6 @@
 """Large tables, large mail, and several machines."""
 
 import io
-import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
@@ -22,7 +20,7 @@ from django_safe_mail.recovery import retention
 
 from . import application, history
 from .application import median_ms
-from .peers import delay_ms
+from .peers import delay_ms, redis_broker
 from .site import Site, kill
 
 _EMAILS = "/admin/django_safe_mail/emailattempt/"
@@ -105,8 +103,8 @@ def memory() -> Iterator[list[object]]:
 
 
 def _rate_of_clusters(clusters: int, **transport: Any) -> float:
-    broker = {"name": uuid4().hex, "redis": os.environ.get("REDIS_URL", "redis://127.0.0.1")}
-    with Site(round_trip=0.05, cluster=broker, transport={"WORKERS": clusters} | transport) as site:
+    transport["WORKERS"] = clusters
+    with Site(round_trip=0.05, cluster=redis_broker(), transport=transport) as site:
         for _ in range(clusters):
             site.start_sender()
         delay_ms(site, 1)

@@ -48,6 +48,7 @@ Q_CLUSTER: dict[str, Any] = {"workers": 4, "timeout": 60, "retry": 90, "log_leve
 Q_CLUSTER |= run.get("cluster") or {"orm": "default"}
 
 EMAIL_HOST, EMAIL_PORT, EMAIL_USE_SSL = "127.0.0.1", run["port"], True
+EMAIL_HOST_USER = EMAIL_HOST_PASSWORD = "fake"
 WEBHOOK_SECRET = "whsec_Zm9yIGJlbmNobWFya3Mgb25seQ=="
 ANYMAIL = {"POSTMARK_API_URL": f"https://127.0.0.1:{EMAIL_PORT}/", "POSTMARK_SERVER_TOKEN": "fake"}
 _sender = {
@@ -68,6 +69,12 @@ elif run["queue"] == "post-office":
     INSTALLED_APPS += ["post_office"]
     EMAIL_BACKEND = "post_office.EmailBackend"
     POST_OFFICE: dict[str, Any] = {"BACKENDS": {"default": _sender}}
+    LOGGING = {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "handlers": {"none": {"class": "logging.NullHandler"}},
+        "loggers": {"post_office": {"handlers": ["none"]}},  # or it prints each batch
+    }
     if connections:
         POST_OFFICE |= {"THREADS_PER_PROCESS": connections, "BATCH_SIZE": 250}
 elif run["queue"] == "mailer":

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 _REPLIES = {
-    b"EHLO": b"250-sink\r\n250-PIPELINING\r\n250 8BITMIME",
+    b"EHLO": b"250-sink\r\n250-PIPELINING\r\n250-8BITMIME\r\n250 AUTH PLAIN",
+    b"AUTH": b"235 Welcome",
     b"DATA": b"354 Go on",
     b"QUIT": b"221 Bye",
 }
