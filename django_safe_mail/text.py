@@ -18,3 +18,7 @@ def reply_code(reply: str) -> int | None:
     """The one part of a server's reply that can name nobody."""
     match = re.match(r"(?:HTTP )?([2-5]\d\d)\b", reply)
     return int(match[1]) if match else None
+
+
+def without_addresses(text: str) -> str:
+    return re.sub(r"(?<![^\s<>\"'])[^\s<>\"'@]*@[^\s<>\"']+", "[address]", text)

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from ..lifecycle import clock, contents
 from ..lifecycle.databases import all_databases
@@ -83,6 +83,17 @@ class Backlog:
             else:
                 break
         return due
+
+    def put_newest_first(self) -> None:
+        """Where mail has met faults, the cause may lie in it and in those queued with it."""
+        for database in all_databases():
+            mails = waiting(database, self._transport)
+            untried = mails.filter(tries=0, due_at__lte=clock.now())
+            newest = untried.order_by("-priority", "-due_at").values_list(*_Entry._fields[1:])
+            if mails.filter(tries__gt=F("retries")).exists() and (row := newest.first()):
+                first = _Entry(database, *row)
+                self._due = deque([first, *(entry for entry in self._due if entry != first)])
+                return
 
     def next_size(self) -> int:
         return self._due[0].size

@@ -99,6 +99,8 @@ class Lane:
         free = min(len(self.pool.idle), self._width() - len(self.pool.busy), len(self.backlog))
         if free > 0 and self.conf.rate:
             free, self.state = shared.take_turns(self.conf, free)
+        if free > 0 and self.state.failures > 1:
+            self.backlog.put_newest_first()
         in_flight = sum(job.attempt.size for job in self.pool.busy.values())
         entries: list[Entry] = []
         while free > 0 and self.backlog and len(entries) < _MOST_CHANGES_AT_ONCE:

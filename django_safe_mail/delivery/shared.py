@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
@@ -10,14 +9,13 @@ from ..conf import TransportConf
 from ..lifecycle import clock
 from ..lifecycle.databases import home
 from ..models import TransportState
-from ..text import one_line
+from ..text import one_line, without_addresses
 from ..transports.types import Outcome
 
 _LONGEST_BACK_OFF = 60
 # The burst and the steady rate add up to less than the limit, in any period of that length.
 _RATE_BURST = 0.03
 _RATE_STEADY = 0.95
-_ADDRESS = re.compile(r"[^\s<>\"']+@[^\s<>\"']+")
 
 
 def read(name: str) -> TransportState:
@@ -53,7 +51,7 @@ def back_off(name: str, outcome: Outcome) -> TransportState:
             state.retry_at = now + timedelta(seconds=pause)
         state.retry_at = max(state.retry_at, now + timedelta(seconds=outcome.retry_after or 0))
         state.failing_since = state.failing_since or now
-        state.last_error = one_line(_ADDRESS.sub("[address]", outcome.reply), 300)
+        state.last_error = one_line(without_addresses(outcome.reply), 300)
 
     return update(name, edit)
 

@@ -12,7 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..conf import TransportConf
-from ..text import describe
+from ..text import describe, without_addresses
 from .base import Transport
 from .deadline import Stopwatch, time_left
 from .providers import Provider
@@ -25,7 +25,12 @@ _QUIT_TIMEOUT = 1
 _PIPELINE_DEPTH = 100  # deeper, and both sides could block on writing
 _ONE_WRITE = 64 * 1024
 _QUEUE_ID = re.compile(r"(?:queued as|\bid=|^ok:?(?= \S{16,}$)) ?<?([\w.@=+-]+)", re.IGNORECASE)
-_NEEDS_LOGIN = re.compile(r"relay|must authenticate|authentication (is )?required", re.IGNORECASE)
+_NEEDS_LOGIN = re.compile(
+    r"\brelay(ing)? (access )?(is )?(denied|not (permitted|allowed)|prohibited)"
+    r"|\b(unable|not permitted|not allowed) to relay|credentials for relay"
+    r"|must authenticate|authentication (is )?required",
+    re.IGNORECASE,
+)
 _OVER_QUOTA = re.compile(
     r"\b[45]\.4\.5\b|throttl|\b(daily|hourly|sending)\b.{0,30}\b(quota|limit|rate)\b", re.IGNORECASE
 )
@@ -222,7 +227,7 @@ def _refusal(reply: Reply, phase: str) -> Answer:
     # MAIL names only us, so "not now" there is about our account and not about this message.
     if reply.code in (421, 530, 535) or (phase == "mail" and temporary):
         return Answer(Verdict.FAULT, str(reply))
-    if _OVER_QUOTA.search(reply.text):
+    if _OVER_QUOTA.search(without_addresses(reply.text)):
         return Answer(Verdict.FAULT, str(reply))
     if reply.code == 552 and re.search(r"5\.5\.3|too many recipients", reply.text, re.IGNORECASE):
         temporary = True  # RFC 5321, 4.5.3.1.10

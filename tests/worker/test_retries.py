@@ -105,3 +105,14 @@ def test_the_rate_holds_in_every_period_and_counts_retries(outbox_to, configure)
     tries = sorted(event.at for mail in mails for event in events(mail, "claimed"))
     assert (len(tries), len(outbox.inbox)) == (22, 20)
     assert min((b - a).total_seconds() for a, b in pairwise(tries[::10])) > 3600
+
+
+def test_a_batch_that_causes_faults_does_not_hold_up_later_mail(api):
+    api.server.will(*["defer"] * 1000, to=SAM)  # a 429, which counts against the transport
+    for _ in range(150):
+        queue(SAM)
+    queue(PAT)
+    for _ in range(4):
+        api.deliver()
+        api.advance(5)
+    assert api.server.copies(PAT) == 1
