@@ -3,6 +3,7 @@ import copy
 import email
 import email.policy
 from collections.abc import Collection
+from email.charset import Charset
 from email.message import EmailMessage as Mime
 from email.message import Message, MIMEPart
 from email.mime.base import MIMEBase
@@ -43,14 +44,28 @@ class ThawedMessage(EmailMultiAlternatives):
         self._as_thawed = self._visible()
 
     def keep_only(self, envelope: Collection[str]) -> None:
-        """Drop the other recipients, as a resend for some of them must."""
+        """Address it to just these, as after a partial send or the caller's own `recipients()`."""
         wanted = {address.lower() for address in envelope}
+        listed = {envelope_address(address).lower() for address in self.recipients()}
+        if listed == wanted:
+            return
+        had_to = bool(self.to)
         for name in ("to", "cc", "bcc"):
             given = filter(None, getattr(self, name))
             setattr(self, name, [a for a in given if envelope_address(a).lower() in wanted])
+        self.bcc += [address for address in envelope if address.lower() not in listed]
+        # Most APIs want a To. Blind copies can stand in only if there is nobody to see them.
+        if had_to and not self.to and self.cc:
+            self.to, self.cc = self.cc, []
+        elif had_to and not self.to and len(self.bcc) == 1:
+            self.to, self.bcc = self.bcc, []
+
+    @property
+    def is_altered(self) -> bool:
+        return self._visible() != self._as_thawed
 
     def message(self, **kwargs: Any) -> Any:
-        if self._visible() == self._as_thawed:
+        if not self.is_altered:
             return email.message_from_bytes(self._frozen.raw, _StoredMime, policy=_AS_STORED)
         rebuilt = copy.copy(self)
         if not any(name.lower() == "message-id" for name in self.extra_headers):
@@ -68,6 +83,10 @@ class _StoredMime(Mime):
 
     def as_bytes(self, unixfrom: bool = False, policy: Any = None, linesep: str = "\r\n") -> bytes:
         return super().as_bytes(unixfrom, policy or self.policy.clone(linesep=linesep))
+
+    def get_charset(self) -> Any:
+        """The console and file backends decode the bytes with it."""
+        return Charset(name) if (name := self.get_content_charset()) else None
 
 
 def _thaw_attachment(raw: bytes, item: dict[str, Any]) -> Any:

@@ -94,11 +94,11 @@ class Transport:
         """The message for a backend that has no envelope but the message's own lists."""
         try:
             message = ThawedMessage(handoff.message)
+            message.keep_only(handoff.recipients)
         except Exception as error:
             raise DeliveryRefused(f"The stored message cannot be read. {describe(error)}") from None
-        if len(handoff.recipients) < len(handoff.message.fields["recipients"]):
+        if message.is_altered:
             self.require_unsealed(handoff)
-            message.keep_only(handoff.recipients)
         return message
 
     @staticmethod

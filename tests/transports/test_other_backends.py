@@ -1,4 +1,5 @@
 import threading
+from uuid import uuid4
 
 import pytest
 from django.core import mail as django_mail
@@ -8,10 +9,13 @@ from django.core.mail.backends.base import BaseEmailBackend
 from django.core.management import call_command
 
 from django_safe_mail import DeliveryRefused, resend
+from django_safe_mail.message.freeze import freeze
+from django_safe_mail.message.thaw import ThawedMessage
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FlakySmtpServer
 from tests.support import PAT, SAM, queue, queue_message, state, wait_for
 
+KIM = "kim@example.com"
 taken = []
 released = threading.Event()
 
@@ -148,3 +152,35 @@ def test_under_test_no_transport_sends_real_mail(outbox_in_memory, configure, en
     queue()
     call_command("reconcile_emails")
     assert (len(django_mail.outbox), real.inbox) == (1, [])
+
+
+class ToStaging(EmailMessage):
+    def recipients(self):
+        return [SAM]
+
+
+def test_a_backend_gets_the_envelope_that_the_message_chose(outbox_in_memory):
+    queue_message(ToStaging("Hello", "Hi.", to=[PAT]))
+    call_command("reconcile_emails")
+    assert [message.recipients() for message in django_mail.outbox] == [[SAM]]
+
+
+@pytest.mark.parametrize(
+    ("cc", "bcc", "to_afterwards"), [([SAM], [], [SAM]), ([], [SAM], [SAM]), ([], [SAM, KIM], [])]
+)
+def test_a_resend_has_a_to_unless_that_would_show_blind_copies(cc, bcc, to_afterwards):
+    frozen = freeze(EmailMessage("Hello", "Hi.", to=[PAT], cc=cc, bcc=bcc), uuid4(), 2**20)
+    message = ThawedMessage(frozen)
+    message.keep_only(cc + bcc)
+    assert (message.to, message.recipients()) == (to_afterwards, cc + bcc)
+
+
+def test_the_console_prints_mail_in_another_charset(outbox_in_memory, configure, capsys):
+    console = {"BACKEND": "django.core.mail.backends.console.EmailBackend", "LIVE_IN_TESTS": True}
+    configure(TRANSPORTS={"default": console})
+    message = EmailMessage("Hello", "Grüße", to=[PAT], headers={"X-Priority": 1})
+    message.encoding = "iso-8859-1"
+    mail = queue_message(message)
+    call_command("reconcile_emails")
+    assert state(mail) == "sent"
+    assert "X-Priority: 1" in capsys.readouterr().out
