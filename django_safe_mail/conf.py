@@ -19,8 +19,8 @@ _RETRY_DELAYS = tuple(timedelta(minutes=m) for m in (1, 5, 15, 30, 60, 180, 360,
 Section = TypeVar("Section", "Conf", "TransportConf", "Purpose")
 
 
-def _setting(read: Callable[[object], Any], default: Any = None) -> Any:
-    return field(default_factory=lambda: default, metadata={"read": read})
+def _setting(read: Callable[[object], Any], default: Any = None, unset: object = (None, "")) -> Any:
+    return field(default_factory=lambda: default, metadata={"read": read, "unset": unset})
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +61,9 @@ class Conf:
     purposes: dict[str, Purpose] = _setting(values.mapping, {})
     retry_delays: tuple[timedelta, ...] = _setting(values.durations, _RETRY_DELAYS)
     max_size: int = _setting(values.count, 25 * 2**20)
-    keep_content: timedelta = _setting(values.duration, timedelta(days=7))
-    keep_history: timedelta = _setting(values.duration, timedelta(days=90))
+    # None is an error here, since whoever writes it may mean "for ever".
+    keep_content: timedelta = _setting(values.duration, timedelta(days=7), unset=[""])
+    keep_history: timedelta = _setting(values.duration, timedelta(days=90), unset=[""])
     overdue_after: timedelta = _setting(values.positive_duration, timedelta(minutes=15))
     site_url: str = _setting(values.text, "")
 
@@ -101,7 +102,7 @@ class _Reader:
             if (entry := known.get(spell(str(name).strip()))) is None:
                 hint = values.suggest(name, known)
                 self.problems.append(Problem("E001", f"{place} is not a setting.", hint))
-            elif value not in (None, ""):
+            elif value not in entry.metadata["unset"]:
                 found[entry.name] = self.value(entry.metadata["read"], value, place)
         return kind(**{name: value for name, value in found.items() if value is not None})
 

@@ -1,9 +1,11 @@
 import pytest
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
+from django.core.mail.backends import console
 from django.core.management import call_command
 
-from django_safe_mail.conf import get_conf
+from django_safe_mail.conf import TransportConf, get_conf
+from django_safe_mail.transports.factory import make_backend
 from tests.support import allows_deprecated
 
 OUTBOX = "django_safe_mail.backends.OutboxBackend"
@@ -39,6 +41,9 @@ def transport(**entry):
         ({"PURPOSES": {"a": {"transport": "defaults"}}}, "E002", "Did you mean 'default'?"),
         (transport(BACKEND=OUTBOX), "E003", "is the outbox itself"),
         (transport(BACKEND="no.such.Backend"), "E004", "No module named"),
+        ({"KEEP_HISTORY": None}, "E002", "100 years"),
+        (transport(OPTIONS={"hots": "127.0.0.1"}), "E004", "Did you mean 'host'?"),
+        (transport(OPTIONS={"use_tls": "perhaps"}), "E004", "'use_tls' must be True or False"),
         (transport(PROVIDER="postmarc"), "E004", "Did you mean 'postmark'?"),
         (transport(MAILER="smtp", BACKEND="x"), "E004", "either MAILER"),
         (transport(MAILER="smtp"), "E004", "mailer"),
@@ -86,3 +91,23 @@ def test_no_migration_is_missing_and_the_models_raise_no_warning(capsys):
     call_command("makemigrations", "django_safe_mail", check=True, dry_run=True)
     call_command("check", "django_safe_mail", databases=["default"], fail_level="WARNING")
     assert "No changes detected" in capsys.readouterr().out
+
+
+def test_smtp_options_work_as_people_type_them():
+    typed = {"HOST": " 127.0.0.1 ", "PORT": "2525", "use_tls": "false", "timeout": "5"}
+    backend = make_backend(TransportConf(options=typed))
+    read = (backend.host, backend.port, backend.use_tls, backend.timeout)
+    assert read == ("127.0.0.1", 2525, False, 5)
+
+
+@allows_deprecated
+def test_another_host_does_not_get_the_default_login(override):
+    override(EMAIL_HOST_USER="shop", EMAIL_HOST_PASSWORD="secret")
+    assert not make_backend(TransportConf("bulk", options={"host": "127.0.0.1"})).password
+
+
+def test_another_queue_is_no_transport(monkeypatch, override):
+    monkeypatch.setattr(console.EmailBackend, "__module__", "post_office.backends")
+    override(SAFE_MAIL=transport(BACKEND="django.core.mail.backends.console.EmailBackend"))
+    [(number, text)] = problems()
+    assert (number, "another queue" in text) == ("E004", True)

@@ -1,6 +1,8 @@
 """Chooses the transport from the class of the backend that the project already has."""
 
+import inspect
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import django
@@ -10,7 +12,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.mail.backends import locmem, smtp
 from django.utils.module_loading import import_string
 
-from ..conf import TransportConf
+from .. import values
+from ..conf import DEFAULT_TRANSPORT, TransportConf
 from .base import Transport
 from .cautious import CautiousTransport
 from .gateway import GatewayBackend, GatewayTransport
@@ -18,6 +21,14 @@ from .providers import Provider, provider_class, provider_for_esp
 from .smtp import SmtpTransport
 
 _SMTP = "django.core.mail.backends.smtp.EmailBackend"
+_SMTP_READERS: dict[str, Callable[[object], object]] = {
+    "host": values.text,
+    "port": values.count,
+    "use_tls": values.flag,
+    "use_ssl": values.flag,
+    "timeout": lambda text: values.positive_duration(text).total_seconds(),
+}
+_OTHER_QUEUES = {"django_q2_email_backend", "mailer", "post_office"}
 
 
 class TransportIsOutbox(ImproperlyConfigured):
@@ -56,14 +67,35 @@ def make_backend(conf: TransportConf) -> Any:
         backend = mail.mailers[conf.mailer or _only_real_mailer(mailers)]  # type: ignore[attr-defined,unused-ignore]
     else:
         backend_class = import_string(conf.backend or _SMTP)
-        arguments = dict(conf.options)
+        arguments = _arguments(backend_class, conf)
         if django.VERSION >= (6, 1) and issubclass(backend_class, smtp.EmailBackend):
             # An alias tells it to leave the EMAIL_* settings alone, and None to read them.
             arguments["alias"] = None if mailers is None else conf.name
         backend = backend_class(**arguments)
     if getattr(backend, "is_outbox", False):
         raise TransportIsOutbox("It is the outbox itself, so its mail would never leave.")
+    if type(backend).__module__.partition(".")[0] in _OTHER_QUEUES:
+        raise ImproperlyConfigured("It is another queue. Name the backend that really sends.")
     return backend
+
+
+def _arguments(backend_class: Any, conf: TransportConf) -> dict[str, Any]:
+    arguments = {name.lower() if name.isupper() else name: v for name, v in conf.options.items()}
+    # These two would ignore a misspelt option, and SMTP would then use another account's.
+    if backend_class.__init__ in (smtp.EmailBackend.__init__, GatewayBackend.__init__):
+        known = inspect.signature(backend_class).parameters.keys() - {"kwargs"}
+        for name in arguments.keys() - known:
+            raise ImproperlyConfigured(f"{name!r} is not an option. {values.suggest(name, known)}")
+    if issubclass(backend_class, smtp.EmailBackend):
+        for name, read in _SMTP_READERS.items():
+            if isinstance(text := arguments.get(name), str):
+                try:
+                    arguments[name] = read(text) if text.strip() else None
+                except ValueError as error:
+                    raise ImproperlyConfigured(f"The option {name!r} {error}.") from None
+        if arguments.get("host") and conf.name != DEFAULT_TRANSPORT:
+            return {"username": "", "password": ""} | arguments  # EMAIL_HOST's are not for it
+    return arguments
 
 
 def _only_real_mailer(mailers: dict[str, Any]) -> str:
