@@ -97,7 +97,7 @@ def _add_successor(original: EmailAttempt, successor: EmailAttempt) -> None:
 def _lacking(attempt: EmailAttempt) -> list[str]:
     """Those who are not known to have it, from this mail or from the ones that it repeats."""
     known = reached(recipient for mail in _lineage(attempt) for recipient in mail.recipients)
-    return [address for address in attempt.addresses() if address not in known]
+    return [r.address for r in attempt.recipients if r.address not in known and not r.erasing]
 
 
 def _lineage(attempt: EmailAttempt) -> Iterator[EmailAttempt]:
@@ -110,6 +110,8 @@ def _lineage(attempt: EmailAttempt) -> Iterator[EmailAttempt]:
 
 
 def _against_resend(attempt: EmailAttempt) -> str | None:
+    if attempt.state == State.CANCELLED and not attempt.resend_of_id:
+        return wrong_state(attempt)  # a cancelled resend has used up its original's only one
     # By its history, since the resend itself may have been deleted.
     if attempt.events.using(attempt.database).filter(kind=EventKind.RESENT).exists():
         return _("It has already been resent.")
@@ -136,7 +138,7 @@ def _against_hurrying(attempt: EmailAttempt) -> str | None:
 
 mark_sent = Decision([State.UNCERTAIN], _mark_sent)
 resend = Decision(
-    [State.UNCERTAIN, State.DISMISSED, State.REFUSED, State.EXPIRED, State.SENT],
+    [State.UNCERTAIN, State.DISMISSED, State.SENT, *UNSENT_STATES],
     _resend,
     _against_resend,
 )

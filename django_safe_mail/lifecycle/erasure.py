@@ -55,27 +55,23 @@ def erase_address(address: str) -> Erasure:
 def _stop_sending(address: str, attempt: EmailAttempt) -> Change | None:
     open_statuses = (Status.WAITING, Status.UNKNOWN)
     others = [a for a in attempt.addresses(*open_statuses) if a.lower() != address]
-    if attempt.state == State.UNCERTAIN and not is_being_replayed(attempt):
-        if others:
-            return (
-                change(attempt, EventKind.UNASKABLE, fingerprint="")
-                if attempt.fingerprint
-                else None
-            )
-        return close(attempt, EventKind.DISMISSED, State.DISMISSED)
-    if attempt.state != State.QUEUED:
+    if attempt.state not in (State.QUEUED, State.UNCERTAIN):
         return None
-    if not others:
+    is_queued = attempt.state == State.QUEUED
+    if not others and is_queued:
         return close(attempt, EventKind.CANCELLED, State.CANCELLED)
+    if not others and not is_being_replayed(attempt):
+        return close(attempt, EventKind.DISMISSED, State.DISMISSED)
     recipients = tuple(
-        r._replace(status=Status.UNSENT)
-        if (r.address.lower(), r.status) == (address, Status.WAITING)
+        r._replace(erasing=True, status=Status.UNSENT if r.status == Status.WAITING else r.status)
+        if r.address.lower() == address
         else r
         for r in attempt.recipients
     )
     if recipients == attempt.recipients:
         return None
-    return change(attempt, EventKind.CANCELLED, recipients=recipients)
+    kind = EventKind.CANCELLED if is_queued else EventKind.UNASKABLE
+    return change(attempt, kind, recipients=recipients, fingerprint="")
 
 
 def _forget(address: str, attempt: EmailAttempt) -> Change | None:

@@ -26,6 +26,8 @@ class Recipient(NamedTuple):
     delivered_at: datetime | None = None
     bounced_at: datetime | None = None
     complained_at: datetime | None = None
+    erasing: bool = False
+    """The address is to be erased once the mail is settled, and gets no resend meanwhile."""
 
     @property
     def bounced(self) -> bool:

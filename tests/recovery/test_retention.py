@@ -1,3 +1,4 @@
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -76,3 +77,14 @@ def test_erasure_waits_for_mail_that_is_still_open_for_others(smtp):
     assert erase_address(PAT).erased == 1
     with pytest.raises(ValueError, match="not an email address"):
         erase_address("pat")
+
+
+@pytest.mark.parametrize("before", ["queued", "uncertain"])
+def test_no_resend_goes_to_an_address_that_is_being_erased(smtp, before):
+    mail = EmailAttemptFactory(state=before, to=[PAT, SAM])
+    assert erase_address(PAT).pending == [mail]
+    smtp.deliver()
+    with suppress(DecisionRefused):
+        resend(mail)
+    smtp.deliver()
+    assert [arrival.recipients for arrival in smtp.inbox] == [[SAM]]
