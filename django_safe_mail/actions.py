@@ -1,5 +1,6 @@
 """Decisions as the application's own code makes them."""
 
+from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
@@ -28,6 +29,8 @@ def cancel(
         raise ValueError(f"A key {error}.") from None
     result = Cancellation([], [])
     for database in [using] if using else databases.all_databases():
+        if awaited := databases.awaited_by(database):  # some of the mail may not be written yet
+            databases.after_commits(awaited, partial(cancel, key, using=database, by=by, note=note))
         mails = EmailAttempt.objects.using(database)
         for attempt in mails.filter(key=wanted).exclude(state__in=UNSENT_STATES).order_by("pk"):
             if attempt.key != wanted:

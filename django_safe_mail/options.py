@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast
 
+from asgiref.sync import iscoroutinefunction
 from django.conf import settings
 from django.db.models import Model
 from django.utils import timezone
@@ -16,6 +18,8 @@ from .conf import get_conf
 
 if TYPE_CHECKING:
     from .models import EmailAttempt
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class OptionArguments(TypedDict, total=False):
@@ -66,18 +70,46 @@ def current_block() -> Block:
 
 
 @contextmanager
-def mail_options(**arguments: Unpack[OptionArguments]) -> Iterator[Block]:
-    """Apply options to all mail sent in the block. `None` clears an outer block's option."""
-    outer = current_block()
-    given = {name: read_option(name, value) for name, value in arguments.items()}
-    block = Block(replace(outer.options, **given), outer)
-    if "key" not in given:
-        block.content_by_key = outer.content_by_key
-    token = _current.set(block)
+def without_options() -> Iterator[None]:
+    """For code that merely runs during a caller's block, and whose mail is its own."""
+    token = _current.set(None)
     try:
-        yield block
+        yield
     finally:
         _current.reset(token)
+
+
+class mail_options:
+    """Apply options to all mail sent in the block. `None` clears an outer block's option."""
+
+    def __init__(self, **arguments: Unpack[OptionArguments]) -> None:
+        self._arguments = arguments
+
+    def __enter__(self) -> Block:
+        outer = current_block()
+        given = {name: read_option(name, value) for name, value in self._arguments.items()}
+        block = Block(replace(outer.options, **given), _current.get())
+        if "key" not in given:
+            block.content_by_key = outer.content_by_key
+        _current.set(block)
+        return block
+
+    def __exit__(self, *exception: object) -> None:
+        _current.set(current_block().outer)
+
+    def __call__(self, function: Function) -> Function:
+        """As a decorator, it gives each call a block of its own."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with mail_options(**self._arguments):
+                return function(*args, **kwargs)
+
+        async def call_and_await(*args: Any, **kwargs: Any) -> Any:
+            with mail_options(**self._arguments):
+                return await function(*args, **kwargs)
+
+        wrapper = call_and_await if iscoroutinefunction(function) else call
+        return cast("Function", wraps(function)(wrapper))
 
 
 def read_option(name: str, value: object) -> Any:

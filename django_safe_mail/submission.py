@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, Unpack
 
 from django.core.mail import EmailMessage
@@ -48,7 +47,8 @@ def draft(message: EmailMessage, block: Block, default_transport: str) -> Draft:
     """Raises ValueError for a message that cannot be sent, before anything is written."""
     conf = get_conf()
     attempt = _new_attempt(State.QUEUED, block.options, default_transport)
-    frozen = freeze(message, attempt.pk, conf.max_size)
+    send_at = attempt.due_at if attempt.due_at > attempt.created_at else None
+    frozen = freeze(message, attempt.pk, conf.max_size, send_at)
     vet(frozen, conf.purpose(attempt.purpose))
     vars(attempt).update(creation.message_fields(frozen, sensitive=attempt.sensitive))
     if not attempt.key:
@@ -61,8 +61,8 @@ def draft(message: EmailMessage, block: Block, default_transport: str) -> Draft:
 
 def submit(drafts: Sequence[Draft], block: Block, *, savepoint: bool = False) -> None:
     """With `savepoint`, a database error leaves the caller's transaction usable."""
-    contents_by_key = _check_one_message_per_key(drafts, block)
     database = block.options.using or databases.home()
+    contents_by_key = _check_one_message_per_key(drafts, block, database)
 
     def write() -> None:
         if database != databases.home():
@@ -72,23 +72,19 @@ def submit(drafts: Sequence[Draft], block: Block, *, savepoint: bool = False) ->
             wake.for_mail(queued)
         block.report(queued, suppressed)
 
-    # Mail cannot join a transaction on another database, so it waits for that one to commit.
-    in_progress = databases.open_transactions()
-    _after_commit([] if database in in_progress else in_progress, write)
+    databases.after_commits(databases.awaited_by(database), write)
     block.content_by_key.update(contents_by_key)
 
 
-def _after_commit(aliases: list[str], action: Callable[[], None]) -> None:
-    if aliases:
-        transaction.on_commit(partial(_after_commit, aliases[1:], action), using=aliases[0])
-    else:
-        action()
-
-
-def _check_one_message_per_key(drafts: Sequence[Draft], block: Block) -> dict[str, str]:
+def _check_one_message_per_key(
+    drafts: Sequence[Draft], block: Block, database: str
+) -> dict[str, str]:
     seen: dict[str, str] = {}
     for key in filter(None, (draft.key for draft in drafts)):
         earlier = block.content_by_key.get(key.digest, key.content_digest)
+        is_new = earlier != key.content_digest and not databases.awaited_by(database)
+        if is_new and not keys.holders(database, [key]):
+            earlier = key.content_digest  # that mail has since been cancelled or rolled back
         if seen.setdefault(key.digest, earlier) != key.content_digest:
             raise ValueError(
                 f"Two different messages to the same recipients share the key "
@@ -116,5 +112,5 @@ def _new_attempt(state: State, options: Options, default_transport: str) -> Emai
     )
     if (about := options.about) is not None:
         vars(attempt).update(about_columns(about))
-        attempt.about_database = router.db_for_write(type(about), instance=about)
+        attempt.about_database = router.db_for_write(about._meta.model, instance=about)
     return attempt

@@ -13,6 +13,7 @@ from django_q.models import OrmQ
 from django_q.tasks import async_task
 
 from ..logs import log_failure
+from ..options import without_options
 
 TASK_OPTIONS = {"save": False, "ack_failure": True, "timeout": -1}
 
@@ -63,7 +64,8 @@ def drop_unanswered() -> None:
 def _enqueue(task: str, arguments: tuple[object, ...]) -> None:
     try:
         options = TASK_OPTIONS | {"broker": _OrmBroker(Conf.CLUSTER_NAME) if database() else None}
-        async_task(_TASKS + task, *arguments, q_options=options)
+        with without_options():  # in `sync` mode the task runs right here
+            async_task(_TASKS + task, *arguments, q_options=options)
     except Exception as error:
         log_failure("Waking a worker", error, logging.WARNING)
 

@@ -4,9 +4,12 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
+from django.dispatch import Signal
+
 from .. import signals
 from ..logs import logger
 from ..models import EmailAttempt, State
+from ..options import without_options
 from ..text import reply_code
 from .changes import Change
 
@@ -20,7 +23,7 @@ _ON_ENTERING = {
 def announce_new(attempts: Iterable[EmailAttempt]) -> None:
     for attempt in attempts:
         _log(logging.INFO, attempt, {"event": "created", "state": str(attempt.state)})
-        signals.queued.send_robust(EmailAttempt, attempt=attempt)
+        _send(signals.queued, attempt)
 
 
 def announce(changes: Iterable[Change]) -> None:
@@ -31,9 +34,15 @@ def announce(changes: Iterable[Change]) -> None:
         if logger.isEnabledFor(level):
             _log(level, change.attempt, _facts(change))
         if moved and (signal := _ON_ENTERING.get(change.after)):
-            signal.send_robust(EmailAttempt, attempt=change.attempt)
+            _send(signal, change.attempt)
         if change.before == State.UNCERTAIN and change.settles:
-            signals.settled.send_robust(EmailAttempt, attempt=change.attempt)
+            _send(signals.settled, change.attempt)
+
+
+def _send(signal: Signal, attempt: EmailAttempt) -> None:
+    if signal.receivers:
+        with without_options():
+            signal.send_robust(EmailAttempt, attempt=attempt)
 
 
 def _facts(change: Change) -> dict[str, Any]:

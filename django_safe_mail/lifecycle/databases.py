@@ -1,9 +1,10 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from uuid import UUID
 
 from django.conf import settings
-from django.db import connections, router
+from django.db import connections, router, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from ..models import EmailAttempt, OutboxDatabase
@@ -53,3 +54,16 @@ def in_transaction(connection: BaseDatabaseWrapper) -> bool:
 
 def open_transactions() -> list[str]:
     return [c.alias for c in connections.all(initialized_only=True) if in_transaction(c)]
+
+
+def awaited_by(database: str) -> list[str]:
+    """Mail cannot join a transaction on another database, so it waits for that one to commit."""
+    in_progress = open_transactions()
+    return [] if database in in_progress else in_progress
+
+
+def after_commits(aliases: list[str], action: Callable[[], object]) -> None:
+    if aliases:
+        transaction.on_commit(partial(after_commits, aliases[1:], action), using=aliases[0])
+    else:
+        action()

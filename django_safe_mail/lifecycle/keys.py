@@ -33,12 +33,12 @@ def reserve(database: str, wanted: Sequence[Key]) -> dict[str, Key]:
     """Take the keys that are free, in a transaction. Returns who holds each key afterwards."""
     first_askers = {key.digest: key for key in reversed(wanted)}
     keys = sorted(first_askers.values())  # one order for all, so that no two batches deadlock
-    holders: dict[str, Key] = {}
+    held: dict[str, Key] = {}
     if connections[database].vendor == "mysql":
         return {key.digest: _reserve_in_turn(database, key) for key in keys}
     for start in range(0, len(keys), _AT_ONCE):
-        holders |= _reserve(database, keys[start : start + _AT_ONCE])
-    return holders
+        held |= _reserve(database, keys[start : start + _AT_ONCE])
+    return held
 
 
 def free(database: str, attempt_ids: Sequence[UUID]) -> None:
@@ -51,7 +51,7 @@ def _reserve(database: str, keys: list[Key], tries: int = 2) -> dict[str, Key]:
             sql.insert(connections[database], UsedKey, [sql.encode(**k._asdict()) for k in keys])
         return {key.digest: key for key in keys}
     except IntegrityError:
-        held = _holders(database, keys)
+        held = holders(database, keys)
     rest = [key for key in keys if key.digest not in held]
     if held:
         return held | (_reserve(database, rest) if rest else {})
@@ -65,7 +65,7 @@ def _reserve(database: str, keys: list[Key], tries: int = 2) -> dict[str, Key]:
 
 def _reserve_in_turn(database: str, key: Key) -> Key:
     """When InnoDB has two waiting for one key and its holder rolls back, they deadlock."""
-    if held := _holders(database, [key]):
+    if held := holders(database, [key]):
         return held[key.digest]
     with connections[database].cursor() as cursor:
         cursor.execute("SELECT GET_LOCK(%s, @@innodb_lock_wait_timeout)", [key.digest])
@@ -75,6 +75,6 @@ def _reserve_in_turn(database: str, key: Key) -> Key:
             cursor.execute("SELECT RELEASE_LOCK(%s)", [key.digest])
 
 
-def _holders(database: str, keys: list[Key]) -> dict[str, Key]:
+def holders(database: str, keys: list[Key]) -> dict[str, Key]:
     rows = UsedKey.objects.using(database).filter(digest__in=[key.digest for key in keys])
     return {row[0]: Key(*row) for row in rows.values_list(*Key._fields)}

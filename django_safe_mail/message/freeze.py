@@ -2,8 +2,10 @@ import copy
 import hashlib
 import json
 import re
+from datetime import datetime
 from email.errors import MessageError
 from email.message import Message
+from email.utils import format_datetime
 from typing import Any
 from uuid import UUID
 
@@ -23,14 +25,17 @@ _HEADER_NAME = re.compile(r"[!-9;-~]+")
 _HOST_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 
 
-def freeze(original: EmailMessage, attempt_id: UUID, max_size: int) -> FrozenMessage:
+def freeze(
+    original: EmailMessage, attempt_id: UUID, max_size: int, send_at: datetime | None = None
+) -> FrozenMessage:
     """Render a message once and for all. Raises ValueError for one that cannot be sent."""
     sender = envelope_address(original.from_email) if original.from_email else ""
     recipients = _envelope(original)
     _check_size(_least_size(original), max_size)
     _check_names(original)
     extras = freeze_extras(original)
-    message = _working_copy(original, attempt_id, sender)
+    message = _working_copy(original)
+    _add_headers(message, attempt_id, sender, send_at)
     try:
         rendered = render(message)
     except MessageError as error:
@@ -114,20 +119,31 @@ def _check_names(message: EmailMessage) -> None:
             raise ValueError(f"The name or type of the attachment {item[0]!r} has a line break.")
 
 
-def _working_copy(original: EmailMessage, attempt_id: UUID, sender: str) -> EmailMessage:
+def _working_copy(original: EmailMessage) -> EmailMessage:
     message = copy.copy(original)
     vars(message).update(
         {name: value.copy() for name, value in vars(message).items() if type(value) is list}
     )
     message.body = _unlazy(message.body) or ""
     message.attachments = [_own_attachment(item) for item in message.attachments]
-    message.extra_headers = dict(original.extra_headers)
-    if not any(name.lower() == "message-id" for name in message.extra_headers):
+    message.extra_headers = {
+        name: str(value) if isinstance(value, int | float) else value
+        for name, value in original.extra_headers.items()
+    }
+    return message
+
+
+def _add_headers(
+    message: EmailMessage, attempt_id: UUID, sender: str, send_at: datetime | None
+) -> None:
+    given = {name.lower() for name in message.extra_headers}
+    if send_at and "date" not in given:
+        message.extra_headers["Date"] = format_datetime(send_at)  # mail programs sort by it
+    if "message-id" not in given:
         # Django would look up this host's name, inside the caller's transaction.
         domain = sender.partition("@")[2]
         host = domain if _HOST_NAME.fullmatch(domain) else "localhost"
         message.extra_headers["Message-ID"] = f"<{attempt_id.hex}@{host}>"
-    return message
 
 
 def _own_attachment(item: Any) -> Any:

@@ -4,10 +4,12 @@ from typing import Any, Self
 from uuid import UUID
 
 from django.apps import apps
+from django.core.exceptions import ValidationError
 from django.db import models, router
 from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
+from ..message.addresses import canonical
 from .fields import InstantField, JsonTextField, PartlyIndexed
 from .recipient import RecipientsField, Status
 
@@ -39,7 +41,8 @@ def new_id() -> UUID:
 
 def about_columns(instance: models.Model) -> dict[str, str]:
     concrete = instance._meta.concrete_model or instance
-    return {"about_type": concrete._meta.label_lower, "about_id": str(instance.pk)[:255]}
+    about_id = instance._meta.pk.value_to_string(instance)
+    return {"about_type": concrete._meta.label_lower, "about_id": about_id[:255]}
 
 
 class EmailAttemptQuerySet(models.QuerySet["EmailAttempt"]):
@@ -48,7 +51,7 @@ class EmailAttemptQuerySet(models.QuerySet["EmailAttempt"]):
         return self.filter(**about_columns(instance))
 
     def to(self, address: str) -> Self:
-        return self.filter(terms__text=address.strip().lower())
+        return self.filter(terms__text=canonical(address))
 
     def queued(self) -> Self:
         return self.filter(state=State.QUEUED)
@@ -215,9 +218,10 @@ class EmailAttempt(PartlyIndexed):
         """The object from `mail_options(about=...)`, if it still exists."""
         try:
             model: type[models.Model] = apps.get_model(self.about_type)
-        except (LookupError, ValueError):
+            pk = model._meta.pk.to_python(self.about_id)
+        except (LookupError, ValueError, ValidationError):
             return None
-        return model._base_manager.using(self.about_database).filter(pk=self.about_id).first()
+        return model._base_manager.using(self.about_database).filter(pk=pk).first()
 
     def addresses(self, *statuses: Status) -> tuple[str, ...]:
         """Of the recipients with one of these statuses, or of all."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from django.db import connections
+
 from ..conf import get_conf
 from ..delivery import broker, builders
 from ..delivery.lane import Observer
@@ -36,6 +38,8 @@ def steps(observe: Observer, *, inline: bool = False) -> dict[str, Callable[[], 
 
 def build_and_deliver(observe: Observer = lambda changes: None, *, inline: bool = False) -> None:
     """With `inline`, builders run in this thread, and mail that is nearly due is not awaited."""
+    # Another thread would not see the rows of a TestCase.
+    inline = inline or any(c.in_atomic_block for c in connections.all(initialized_only=True))
 
     def deliver() -> None:
         Shift(observe, linger=0 if inline else LINGER).run()

@@ -6,7 +6,7 @@ from django.db.transaction import TransactionManagementError
 from django.test.utils import CaptureQueriesContext
 from django_q.models import OrmQ
 
-from django_safe_mail import cancel, get_status, resend
+from django_safe_mail import cancel, get_status, mail_options, resend
 from django_safe_mail.models import EmailAttempt
 from tests.support import PAT, SAM, queue, state
 
@@ -79,3 +79,10 @@ def test_delivery_refuses_to_run_in_a_transaction(smtp):
         with pytest.raises(TransactionManagementError):
             smtp.deliver()
     assert not smtp.inbox
+
+
+def test_cancel_reaches_mail_that_waits_for_another_database(smtp):
+    with transaction.atomic(using="other"), mail_options(key="k"):
+        send_mail("Hello", "Hi.", None, [PAT])
+        cancel("k")
+    assert EmailAttempt.objects.get().state == "cancelled"

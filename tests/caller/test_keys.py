@@ -131,3 +131,23 @@ def test_racing_resends_make_one_successor(smtp):
     assert len(set(at_once(4, lambda number: resend(mail.pk)))) == 1
     smtp.deliver()
     assert len(smtp.inbox) == 1
+
+
+def test_a_block_can_send_another_message_once_its_key_is_free_again(smtp):
+    with mail_options(key="reminder"):
+        with transaction.atomic():
+            queue(subject="Monday")
+            transaction.set_rollback(True)
+        queue(subject="Tuesday")
+        cancel("reminder")
+        queue(subject="Wednesday")
+    smtp.deliver()
+    assert [arrival.subject for arrival in smtp.inbox] == ["Wednesday"]
+
+
+def test_a_cancelled_resend_can_be_repeated(smtp):
+    again = resend(EmailAttemptFactory(state="uncertain", key="order-1", to=[PAT]))
+    assert cancel("order-1").cancelled == [again]
+    resend(again)
+    smtp.deliver()
+    assert smtp.server.copies(PAT) == 1

@@ -6,7 +6,9 @@ import pytest
 from asgiref.sync import async_to_sync, sync_to_async
 from django.contrib.auth.models import Group
 from django.core.mail import send_mail
+from django.db import models
 from django.utils import timezone
+from django.utils.functional import SimpleLazyObject
 
 import django_safe_mail
 from django_safe_mail import mail_options
@@ -139,3 +141,55 @@ def test_each_transport_gets_its_own_mail(smtp, enter, configure):
     queue(SAM, transport=" BULK ")
     smtp.deliver()
     assert [[a.recipients for a in s.inbox] for s in servers.values()] == [[[PAT]], [[SAM]]]
+
+
+def test_it_decorates_plain_and_async_functions(smtp):
+    @mail_options(key="once")
+    def send():
+        send_mail("Hello", "Hi.", None, [PAT])
+
+    @mail_options(key="once")
+    async def send_from_async():
+        await sync_to_async(send_mail)("Hello", "Hi.", None, [PAT])
+
+    send()
+    async_to_sync(send_from_async)()
+    assert EmailAttempt.objects.get().key == "once"
+
+
+def test_about_takes_a_lazy_user_under_a_router(smtp, override, admin_user):
+    class Router:
+        def db_for_write(self, model, **hints):
+            return {"archive": "other"}.get(model._meta.app_label)
+
+    override(DATABASE_ROUTERS=[Router()])
+    assert queue(about=SimpleLazyObject(lambda: admin_user)).about == admin_user
+
+
+def test_about_takes_a_composite_primary_key(smtp):
+    group = Group.objects.create(name="Staff")
+    instance = GroupByIdAndName.objects.get(id=group.pk)
+    mail = queue(about=instance)
+    assert (mail.about, EmailAttempt.objects.about(instance).get()) == (instance, mail)
+
+
+class GroupByIdAndName(models.Model):  # noqa: DJ008
+    pk = models.CompositePrimaryKey("id", "name")
+    id = models.IntegerField()
+    name = models.CharField(max_length=150)
+
+    class Meta:
+        app_label, db_table, managed = "auth", "auth_group", False
+
+
+def test_scheduled_mail_is_dated_when_it_is_due(smtp):
+    due_at = timezone.now().replace(microsecond=0) + timedelta(days=2)
+    queue(send_at=due_at)
+    smtp.advance(timedelta(days=2))
+    smtp.deliver()
+    assert smtp.inbox[0].message["Date"].datetime == due_at
+
+
+def test_mail_is_found_by_its_address_as_it_was_written(smtp):
+    mail = queue("pat@bücher.example")
+    assert EmailAttempt.objects.to("Pat <PAT@bücher.example>").get() == mail

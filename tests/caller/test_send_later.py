@@ -2,7 +2,9 @@ import hashlib
 from datetime import UTC, datetime
 
 import pytest
+from django.contrib.auth.models import Group
 from django.core.mail import EmailMessage
+from django.core.management import call_command
 from django.db import transaction
 from django.utils import timezone, translation
 from django.utils.translation import gettext_lazy
@@ -132,3 +134,13 @@ def test_it_expires_unbuilt(smtp):
 def test_bad_input_fails_in_the_caller(smtp, builder, argument, cause):
     with pytest.raises(ValueError, match=cause):
         send_later(builder, argument)
+
+
+def about_group(pk):
+    return report(Group.objects.get(pk=pk).name)
+
+
+def test_a_builder_sees_the_rows_of_a_test_case(outbox_in_memory, mailoutbox):
+    send_later(about_group, Group.objects.create(name="Staff").pk)
+    call_command("reconcile_emails")
+    assert [message.subject for message in mailoutbox] == ["Staff"]

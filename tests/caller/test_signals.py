@@ -4,6 +4,7 @@ import pytest
 from django.db import connection, transaction
 
 from django_safe_mail import resend, signals
+from django_safe_mail.models import EmailAttempt
 from tests.support import PAT, SAM, queue, state
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -70,3 +71,14 @@ def test_a_failing_receiver_changes_no_outcome(smtp):
     for signal in (signals.queued, signals.sent):
         signal.disconnect(fail)
     assert ([state(mail) for mail in mails], len(smtp.inbox)) == (["sent", "sent"], 2)
+
+
+def test_a_receivers_own_mail_does_not_get_the_callers_options(smtp, request):
+    def tell_the_staff(attempt, **kwargs):
+        if attempt.addresses() == (PAT,):
+            queue(SAM)
+
+    signals.queued.connect(tell_the_staff)
+    request.addfinalizer(lambda: signals.queued.disconnect(tell_the_staff))
+    queue(key="k")
+    assert EmailAttempt.objects.to(SAM).get().key is None
