@@ -38,7 +38,7 @@ def _latency(queue: str, broker: Callable[[], object] = dict) -> float | None:
     with Site(queue, round_trip=0.02, cluster=broker()) as site:
         site.start_sender()
         delay_ms(site, 1)
-        return delay_ms(site, 40)
+        return delay_ms(site, 150)
 
 
 def _cost(queue: str, job: Callable[[int], float], count: int) -> float:

@@ -12,6 +12,7 @@ connections = run.get("connections")
 SECRET_KEY = "for benchmarks only"
 ALLOWED_HOSTS = ["testserver"]
 ROOT_URLCONF = "benchmarks.urls"
+SILENCED_SYSTEM_CHECKS = ["models.W037"]  # about an index of django-q2 on MariaDB
 STATIC_URL = "static/"
 MEDIA_ROOT = run.get("folder", "")
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
