@@ -1,4 +1,5 @@
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from django.contrib.auth.models import Group
@@ -67,7 +68,8 @@ def test_a_rollback_frees_the_key(smtp):
 def test_racing_transactions_all_commit_and_give_one_mail(smtp, rolled_back):
     def pay(number):
         with transaction.atomic():
-            Group.objects.create(name=str(number))
+            # On a name that an earlier test deleted, InnoDB's own unique check can deadlock.
+            Group.objects.create(name=str(uuid4()))
             queue(key="payment-1")
             transaction.set_rollback(number < rolled_back)
 
