@@ -7,7 +7,6 @@ from django.contrib.admin import SimpleListFilter
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ..conf import get_conf
@@ -78,7 +77,7 @@ class DateFilter(SimpleListFilter):
         if period not in self._DAYS_AGO:
             raise IncorrectLookupParameters(period)
         first, last = self._DAYS_AGO[period]
-        today = timezone.localtime(clock.now()).replace(hour=0, minute=0, second=0, microsecond=0)
+        today = clock.start_of_today()
         return queryset.filter(
             created_at__gte=today - timedelta(first), created_at__lt=today - timedelta(last - 1)
         )

@@ -5,6 +5,7 @@ import time
 from datetime import UTC, datetime
 
 from django.db import connections
+from django.utils import timezone
 
 from .databases import home
 
@@ -20,6 +21,11 @@ _offset: float | None = None  # from time.monotonic(); None where the database i
 
 def now() -> datetime:
     return datetime.fromtimestamp(seconds(), UTC)
+
+
+def start_of_today() -> datetime:
+    """In the current time zone."""
+    return timezone.localtime(now()).replace(hour=0, minute=0, second=0, microsecond=0)
 
 
 def seconds() -> float:

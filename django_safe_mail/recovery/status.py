@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import Count, Min
-from django.utils import timezone
 
 from ..conf import get_conf
 from ..lifecycle import clock
@@ -68,8 +67,7 @@ class OutboxStatus(Health):
 
 def get_status() -> OutboxStatus:
     databases = all_databases()
-    zone = timezone.get_current_timezone()
-    today = clock.now().astimezone(zone).replace(hour=0, minute=0, second=0, microsecond=0)
+    today = clock.start_of_today()
     days = [today - timedelta(days=ago) for ago in reversed(range(DAYS))]
     suppressions = Event.objects.filter(kind=EventKind.SUPPRESSED, at__gte=days[0])
     return OutboxStatus(
