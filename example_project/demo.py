@@ -16,6 +16,8 @@ import django
 from django.contrib.auth import get_user_model
 from django.core.management import call_command
 
+from django_safe_mail.testing import FakeProvider, FlakySmtpServer
+
 _MANAGE = [sys.executable, str(Path(__file__).with_name("manage.py"))]
 
 
@@ -28,10 +30,7 @@ def main() -> None:
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         _set_up(stack.enter_context(TemporaryDirectory()))
-        # These need the models, and so come after the set-up.
-        from django_safe_mail.testing import FakeProvider, FlakySmtpServer
-
-        from . import story
+        from . import story  # it needs the models, and so comes after the set-up
 
         smtp, api = stack.enter_context(FlakySmtpServer()), stack.enter_context(FakeProvider())
         os.environ.update(
