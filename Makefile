@@ -15,7 +15,7 @@ benchmark: .venv/.has-benchmark
 # Each is the package, with the dependency group of that name.
 .venv/.has-%: pyproject.toml | .venv/bin/python
 	$(INSTALL) "pip>=25.1"
-	$(INSTALL) --editable ".[anymail,gateway,opentelemetry,testing]" --group $*
+	$(INSTALL) --editable ".[anymail,gateway,imap,opentelemetry,prometheus,testing]" --group $*
 	@touch $@
 
 .venv/bin/python:

@@ -7,9 +7,9 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models import Model
 
-from django_safe_mail.lifecycle import clock
 from django_safe_mail.models import Content, EmailAttempt, Event, SearchTerm
 from django_safe_mail.models.fields import to_microseconds
+from django_safe_mail.storage import clock
 
 _DAY = timedelta(days=1) // timedelta(microseconds=1)
 

@@ -5,12 +5,14 @@ from typing import NamedTuple
 from uuid import UUID
 
 from . import values
-from .delivery import shared, wake
 from .exceptions import DecisionRefused
-from .lifecycle import databases, decisions
+from .lifecycle import decisions
 from .models import EmailAttempt
 from .models.attempt import UNSENT_STATES
+from .runners import wake
+from .storage import databases
 from .text import one_line
+from .worker import transport_state
 
 
 class Cancellation(NamedTuple):
@@ -66,7 +68,9 @@ def resend(attempt: EmailAttempt | UUID | str, *, by: object = "", note: str = "
 
 
 def set_paused(transport: str, paused: bool, *, by: object) -> None:
-    shared.set_fields(transport, paused=paused, paused_by=one_line(by, 255) if paused else "")
+    transport_state.set_fields(
+        transport, paused=paused, paused_by=one_line(by, 255) if paused else ""
+    )
     if not paused:
         wake.after_commit(("deliver", transport), databases.home())
 

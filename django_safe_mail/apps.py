@@ -2,11 +2,8 @@ from typing import Any
 
 from django.apps import AppConfig, apps
 from django.core import checks
-from django.db import connections, router
 from django.db.models.signals import post_migrate
 from django.utils.translation import gettext_lazy as _
-
-SWEEP_TASK = "django_safe_mail.tasks.sweep"
 
 
 class SafeMailConfig(AppConfig):
@@ -16,31 +13,19 @@ class SafeMailConfig(AppConfig):
 
     def ready(self) -> None:
         from . import webhooks
-        from .checks import check_cluster, check_settings
+        from .checks import check_settings
+        from .runners.checks import check_runner
 
         checks.register(check_settings, self.name)
-        checks.register(check_cluster, self.name)
+        checks.register(check_runner, self.name)
         post_migrate.connect(schedule_sweep, sender=self)
         webhooks.listen_to_anymail()
+        if apps.is_installed("django_q"):
+            from .runners import django_q  # noqa: F401 - it must be loaded before a cluster forks
 
 
 def schedule_sweep(using: str, **kwargs: Any) -> None:
-    if not apps.is_installed("django_q"):
-        return
-    from django_q.models import Schedule
+    if apps.is_installed("django_q"):
+        from .runners import django_q, runner_name
 
-    from .delivery.broker import TASK_OPTIONS
-
-    if using != router.db_for_write(Schedule):
-        return
-    if Schedule._meta.db_table not in connections[using].introspection.table_names():
-        return  # only some apps were migrated
-    schedules = Schedule.objects.using(using)
-    if not schedules.filter(func=SWEEP_TASK).exists():
-        schedules.create(
-            name="django-safe-mail sweep",
-            func=SWEEP_TASK,
-            kwargs=repr({"q_options": TASK_OPTIONS}),
-            schedule_type=Schedule.MINUTES,
-            minutes=1,
-        )
+        django_q.schedule_sweep(using, wanted=runner_name() == "django-q2")

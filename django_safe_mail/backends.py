@@ -10,11 +10,12 @@ from django.core.mail.backends.base import BaseEmailBackend
 from django.db import Error as DatabaseError
 
 from .conf import DEFAULT_TRANSPORT, get_conf
-from .delivery.direct import send_directly
+from .django_internals import BACKEND_KEYWORDS
 from .exceptions import MessageTooLarge
 from .logs import log_failure, logger
 from .options import current_block, read_option
 from .submission import draft, submit
+from .transports.direct import send_directly
 from .transports.gateway import GatewayBackend
 from .transports.types import Verdict
 
@@ -31,9 +32,7 @@ class OutboxBackend(BaseEmailBackend):
     def __init__(
         self, fail_silently: bool = False, transport: str | None = None, **kwargs: Any
     ) -> None:
-        django_own = {
-            name: kwargs.pop(name) for name in ("alias", "_ignore_unknown_kwargs") if name in kwargs
-        }
+        django_own = {name: kwargs.pop(name) for name in BACKEND_KEYWORDS if name in kwargs}
         if given := sorted(name for name, value in kwargs.items() if value is not None):
             raise ValueError(
                 f"The outbox cannot send with {', '.join(given)} given in the call. Put that "

@@ -1,14 +1,10 @@
 from importlib.util import find_spec
 from typing import Any
 
-from django.apps import apps
-from django.conf import settings
 from django.core.checks import CheckMessage, Error
 
 from .conf import TransportConf, read_conf
 from .transports.factory import TransportIsOutbox, make_transport
-
-_BROKERS = ("orm", "redis", "django_redis", "sqs", "mongo", "iron_mq", "broker_class")
 
 
 def _error(number: str, message: str, hint: str) -> CheckMessage:
@@ -38,15 +34,3 @@ def _check_transport(conf: TransportConf) -> CheckMessage | None:
         message = f"The webhook of the transport {conf.name!r} needs the standardwebhooks package."
         return _error("E007", message, "Install django-safe-mail[gateway].")
     return None
-
-
-def check_cluster(**kwargs: Any) -> list[CheckMessage]:
-    if not apps.is_installed("django_q"):
-        return [_error("E005", "django-q2 is not installed.", 'Add "django_q" to INSTALLED_APPS.')]
-    cluster = getattr(settings, "Q_CLUSTER", {})
-    hint = 'The simplest is Q_CLUSTER = {"orm": "default", "timeout": 60, "retry": 90}.'
-    if all(cluster.get(name) in (None, "") for name in _BROKERS) and not cluster.get("sync"):
-        return [_error("E006", "Q_CLUSTER names no broker.", hint)]
-    if (alias := cluster.get("orm")) and alias not in settings.DATABASES:
-        return [_error("E006", f"Q_CLUSTER names the unknown database {alias!r}.", hint)]
-    return []

@@ -1,6 +1,6 @@
 """The `SAFE_MAIL` setting, typed and read on first use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from functools import cache
@@ -31,10 +31,15 @@ class TransportConf:
     mailer: str = _setting(values.text, "")
     provider: str = _setting(values.text, "")
     provider_options: dict[str, Any] = _setting(values.mapping, {})
-    connections: int = _setting(values.count, 8)
+    connections: int | None = _setting(values.count)
     workers: int = _setting(values.count, 1)
     rate: values.Rate | None = _setting(values.rate)
     timeout: timedelta = _setting(values.positive_duration, timedelta(seconds=120))
+    fallback: str = _setting(values.name, "")
+    keep_alive: bool | None = _setting(values.flag)
+    chaining: bool = _setting(values.flag, True)
+    oauth2_token: Callable[[], str] | None = _setting(values.function)
+    imap: dict[str, Any] = _setting(values.mapping, {})
     live_in_tests: bool = _setting(values.flag, False)
 
 
@@ -46,9 +51,11 @@ class Purpose:
     retry_delays: tuple[timedelta, ...] | None = _setting(values.durations)
     sensitive: bool = _setting(values.flag, False)
     marketing: bool = _setting(values.flag, False)
+    use_automatic_blocks: bool = _setting(values.flag, False)
     check_attachments: bool = _setting(values.flag, False)
     on_uncertain: str = _setting(values.one_of("hold", "dismiss"), "hold")
     dismiss_after: timedelta = _setting(values.duration, timedelta(hours=1))
+    match: Callable[[Any], object] | None = _setting(values.function)
     still_valid: Callable[[Any], object] | None = _setting(values.function)
 
 
@@ -66,6 +73,17 @@ class Conf:
     keep_history: timedelta = _setting(values.duration, timedelta(days=90), unset=[""])
     overdue_after: timedelta = _setting(values.positive_duration, timedelta(minutes=15))
     site_url: str = _setting(values.text, "")
+    runner: str = _setting(values.one_of("django-q2", "celery", "django.tasks", "none"), "")
+    allow_only: tuple[str, ...] | None = _setting(values.words)
+    redirect_to: str = _setting(values.text, "")
+
+    def routes(self, transport: str) -> list[TransportConf]:
+        """A transport, its fallback, that one's fallback, and so on."""
+        found: list[TransportConf] = []
+        while (conf := self.transports.get(transport)) and conf not in found:
+            found.append(conf)
+            transport = conf.fallback
+        return found
 
     def purpose(self, name: str) -> Purpose:
         """Stored mail can outlive its purpose's entry, and then follows the defaults."""
@@ -126,7 +144,19 @@ def read_conf() -> tuple[Conf, list[Problem]]:
             message = f"The purpose {name!r} names the unknown transport {purpose.transport!r}."
             hint = values.suggest(purpose.transport, transports)
             reader.problems.append(Problem("E002", message, hint))
-    return replace(conf, transports=transports, purposes=purposes), reader.problems
+    conf = replace(conf, transports=transports, purposes=purposes)
+    return conf, [*reader.problems, *_fallback_problems(conf)]
+
+
+def _fallback_problems(conf: Conf) -> Iterator[Problem]:
+    for name, transport in conf.transports.items():
+        routes = conf.routes(name)
+        if transport.fallback and transport.fallback not in conf.transports:
+            message = f"The transport {name!r} names the unknown fallback {transport.fallback!r}."
+            yield Problem("E002", message, values.suggest(transport.fallback, conf.transports))
+        elif routes[-1].fallback == name == min(route.name for route in routes):
+            cycle = " -> ".join([*(route.name for route in routes), name])
+            yield Problem("E008", f"The fallbacks form a cycle: {cycle}.", "Remove one FALLBACK.")
 
 
 @cache

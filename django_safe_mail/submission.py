@@ -8,18 +8,17 @@ from django.core.mail import EmailMessage
 from django.db import router, transaction
 
 from .conf import DEFAULT_TRANSPORT, get_conf
-from .delivery import wake
-from .lifecycle import clock, creation, databases, keys
+from .lifecycle import creation, keys
 from .lifecycle.creation import Draft
+from .message.builder_call import BuilderCall
 from .message.freeze import content_digest, freeze
-from .message.frozen import FORM_VERSION
-from .message.recipe import Recipe
+from .message.frozen import FORMAT_VERSION
 from .message.vetting import vet
 from .models import EmailAttempt, State
 from .models.attempt import about_columns
 from .options import Block, OptionArguments, Options, mail_options
-
-_BELOW_ALL_TRANSACTIONAL_MAIL = -10_000
+from .runners import wake
+from .storage import clock, databases
 
 
 def send_later(
@@ -31,7 +30,7 @@ def send_later(
 
     Takes the options of `mail_options()`. Returns the new mail, or the earlier one with its key.
     """
-    recipe = Recipe.capture(builder, args)
+    recipe = BuilderCall.capture(builder, args)
     with mail_options(**options) as block:
         attempt = _new_attempt(State.RENDERING, block.options, DEFAULT_TRANSPORT)
         key = None
@@ -100,10 +99,11 @@ def _new_attempt(state: State, options: Options, default_transport: str) -> Emai
     priority = purpose.priority if options.priority is None else options.priority
     attempt = EmailAttempt(
         state=state,
-        form=FORM_VERSION,
+        format_version=FORMAT_VERSION,
         transport=options.transport or purpose.transport or default_transport,
         purpose=name,
-        priority=priority + _BELOW_ALL_TRANSACTIONAL_MAIL * purpose.marketing,
+        priority=priority,
+        marketing=purpose.marketing,
         sensitive=purpose.sensitive,
         key=options.key,
         created_at=now,

@@ -20,5 +20,12 @@ def reply_code(reply: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def only_codes(reply: str) -> str:
+    """For sensitive mail: a reply or an error may quote the link or the code that it carries."""
+    codes = r"(?:HTTP )?[2-5]\d\d\b(?: [245]\.\d{1,3}\.\d{1,3}\b)?|[A-Za-z]+(?:Error|Exception)\b"
+    kept = match[0] if (match := re.match(codes, reply)) else ""
+    return reply if reply == kept else f"{kept} (the words are not kept for sensitive mail)".strip()
+
+
 def without_addresses(text: str) -> str:
     return re.sub(r"(?<![^\s<>\"'])[^\s<>\"'@]*@[^\s<>\"']+", "[address]", text)

@@ -56,6 +56,14 @@ def durations(value: object) -> tuple[timedelta, ...]:
     return tuple(map(duration, value))
 
 
+def words(value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = value.replace(",", " ").split()
+    if not isinstance(value, Iterable):
+        raise ValueError("must be a list of strings")
+    return tuple(text(word).lower() for word in value)
+
+
 def count(value: object) -> int:
     if not ((number := _number(value)) >= 1 and number.is_integer()):
         raise ValueError("must be a whole number, 1 or more")

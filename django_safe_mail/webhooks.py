@@ -11,9 +11,10 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
 from .conf import get_conf
-from .lifecycle import databases, evidence
+from .lifecycle import evidence
 from .logs import logger
 from .models import EmailAttempt, SearchTerm
+from .storage import databases
 from .text import one_line
 from .transports.factory import make_backend
 from .transports.providers import CORRELATION_KEY

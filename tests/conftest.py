@@ -7,7 +7,7 @@ from django.test import override_settings
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from django_safe_mail.delivery import wake
+from django_safe_mail.runners import django_q, wake
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer, Outbox
 from django_safe_mail.testing.outbox import outbox_as_backend
 
@@ -29,8 +29,8 @@ def enter():
     with ExitStack() as stack:
         yield stack.enter_context
     wake._quiet_until.clear()
-    while wake._timers:
-        wake._timers.popitem()[1].cancel()
+    while django_q._timers:
+        django_q._timers.popitem()[1].cancel()
 
 
 @pytest.fixture

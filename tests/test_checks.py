@@ -82,6 +82,7 @@ def test_django_q2_needs_a_broker(override, cluster):
 
 
 def test_django_q2_must_be_installed(override, settings):
+    override(SAFE_MAIL={"RUNNER": "django-q2"})
     override(INSTALLED_APPS=[app for app in settings.INSTALLED_APPS if app != "django_q"])
     assert [number for number, _ in problems()] == ["E005"]
 

@@ -7,9 +7,9 @@ from django.test.utils import CaptureQueriesContext
 
 from benchmarks import history
 from django_safe_mail import get_status, tasks
-from django_safe_mail.delivery import backlog, builders
 from django_safe_mail.models import EmailAttempt, State
-from django_safe_mail.recovery import inquiry, retention, sweep
+from django_safe_mail.recovery import provider_checks, retention, sweep
+from django_safe_mail.worker import builders, due
 
 from .support import PAT, queue
 
@@ -27,13 +27,13 @@ def test_each_recurring_query_uses_its_index(smtp):
     history.add(sent=6000, due=1500, not_due=1500)
     mails = EmailAttempt.objects
     # MySQL has no partial indexes, so there any index that begins with the state will do.
-    by_state = {"state", "due", "expiry"}
+    by_state = {"state", "due", "expiry", "next", "check"}
     for query, indexes in [
-        (backlog.waiting("default", "default")[:100], {"due"}),
+        (due.waiting("default", "default")[:100], {"due"}),
         (sweep.overdue("default", State.QUEUED)[:200], {"expiry"}),
         (sweep.stale_claims("default"), by_state),
         (builders.waiting("default"), by_state),
-        (inquiry.due("default", "default"), by_state),
+        (provider_checks.due("default", "default"), by_state),
         (retention.old_content("default")[:500], {"content_kept"}),
         (retention.old_history("default")[:500], {"settled"}),
         (mails.to(PAT), {"term"}),

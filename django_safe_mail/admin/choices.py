@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from ..lifecycle import decisions
 from ..logs import log_failure
 from ..models import EmailAttempt, State, Status
-from ..recovery.inquiry import can_ask
+from ..recovery.provider_checks import can_ask
 
 
 class Choice(NamedTuple):

@@ -10,10 +10,11 @@ from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.utils.encoding import force_bytes
 from django.utils.translation import gettext as _
 
-from ..lifecycle import contents, store
+from ..lifecycle import store
 from ..message.frozen import FrozenMessage
-from ..message.pieces import read_piece
+from ..message.part_offsets import read_piece
 from ..models import EmailAttempt, EventKind
+from ..storage import contents
 from ..text import one_line
 from .page import READ, VIEW, Page, find_or_404
 from .preview import preview
@@ -43,7 +44,7 @@ class ContentPage(_ContentView):
             parent=attempt,
             preview=preview(message.raw),
             attachments=_downloadable(attempt, message),
-            extras=_as_json(message.fields["extras"]),
+            extras=_as_json(message.fields.extras),
         )
         # The preview inherits this, which keeps a click in it from leading anywhere.
         response["Content-Security-Policy"] = "frame-src 'none'; object-src 'none'; base-uri 'none'"
@@ -60,14 +61,14 @@ class AttachmentFile(_ContentView):
         attempt, message = self.open(attempt_id)
         if number >= len(_downloadable(attempt, message)):
             raise Http404
-        content = read_piece(message.raw, message.fields["attachments"][number]["content"])
+        content = read_piece(message.raw, message.fields.attachments[number]["content"])
         name = attempt.attachments[number]["name"] or f"attachment-{number + 1}"
         return _download(force_bytes(content, errors="surrogatepass"), name)
 
 
 def _downloadable(attempt: EmailAttempt, message: FrozenMessage) -> list[dict[str, Any]]:
     """The attachments of signed or encrypted mail come only inside its .eml."""
-    return [] if message.fields["sealed"] else attempt.attachments
+    return [] if message.fields.sealed else attempt.attachments
 
 
 def _as_json(extras: dict[str, Any]) -> str:

@@ -12,9 +12,9 @@ from django.utils.translation import ngettext
 
 from ..actions import decide
 from ..exceptions import DecisionRefused
-from ..lifecycle import databases
 from ..logs import log_failure
 from ..models import EmailAttempt
+from ..storage import databases
 from .choices import CHOICES, Choice
 from .page import DECIDE, VIEW, Page, admin_url, find_or_404
 from .privacy import label

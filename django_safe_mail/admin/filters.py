@@ -10,9 +10,9 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from ..conf import get_conf
-from ..lifecycle import clock
-from ..lifecycle.databases import all_databases, home
 from ..models import EmailAttempt, State
+from ..storage import clock
+from ..storage.databases import all_databases, home
 from ..text import one_line
 
 Mails = QuerySet[EmailAttempt]

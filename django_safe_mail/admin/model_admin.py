@@ -12,9 +12,10 @@ from django.shortcuts import redirect
 from django.urls import URLPattern, path
 from django.utils.translation import gettext_lazy as _
 
-from ..lifecycle import databases, erasure
+from ..lifecycle import erasure
 from ..models import EmailAttempt, State
 from ..recovery.status import get_health
+from ..storage import databases
 from ..templatetags.safe_mail import addressees, badge, moment
 from . import content, filters
 from .choices import CHOICES

@@ -10,10 +10,10 @@ from django.utils.translation import gettext as _
 
 from ..actions import set_paused
 from ..conf import get_conf
-from ..lifecycle.databases import home
 from ..models import State, TransportState
 from ..models.attempt import SETTLED_STATES
 from ..recovery.status import get_status
+from ..storage.databases import home
 from .page import PAUSE, VIEW, Page, admin_url
 
 _TALLEST_BAR = 84  # leaves room for its total

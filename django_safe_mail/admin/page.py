@@ -11,8 +11,8 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.views import View
 
-from ..lifecycle import databases
 from ..models import EmailAttempt
+from ..storage import databases
 
 VIEW, DECIDE, READ = (f"django_safe_mail.{v}_emailattempt" for v in ("view", "decide", "read"))
 PAUSE = "django_safe_mail.pause_transport"

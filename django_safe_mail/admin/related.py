@@ -10,8 +10,8 @@ from django.http import HttpRequest
 from django.template.loader import render_to_string
 from django.utils.translation import gettext_lazy as _
 
-from ..lifecycle.databases import all_databases
 from ..models import EmailAttempt
+from ..storage.databases import all_databases
 from .page import VIEW, admin_url
 from .privacy import label
 

@@ -3,10 +3,10 @@
 from django.utils.translation import gettext as _
 
 from ..conf import get_conf
-from ..delivery import shared
-from ..lifecycle import clock
 from ..models import EmailAttempt, State, Status
+from ..storage import clock
 from ..templatetags.safe_mail import moment
+from ..worker import transport_state
 from .choices import provider_can_be_asked
 
 
@@ -16,7 +16,9 @@ def sentence(attempt: EmailAttempt, *, resent: bool) -> str:
     elif attempt.state == State.UNCERTAIN:
         following = _next_in_doubt(attempt)
     elif attempt.state == State.CLAIMED:
-        following = _("the result should be in by %(time)s") % {"time": moment(attempt.due_at)}
+        following = _("the result should be in by %(time)s") % {
+            "time": moment(attempt.claim_expires_at)
+        }
     elif attempt.settled_at:
         following = _("nothing more will be sent")
     else:
@@ -58,8 +60,8 @@ def _known_of_sent(attempt: EmailAttempt) -> str:
 
 
 def _next_in_doubt(attempt: EmailAttempt) -> str:
-    if attempt.due_at and provider_can_be_asked(attempt):
-        when = moment(max(attempt.due_at, clock.now()))
+    if attempt.check_at and provider_can_be_asked(attempt):
+        when = moment(max(attempt.check_at, clock.now()))
         return _("the provider will be asked at about %(time)s") % {"time": when}
     if (purpose := get_conf().purpose(attempt.purpose)).on_uncertain == "dismiss":
         when = moment(attempt.doubted_at + purpose.dismiss_after)
@@ -70,11 +72,11 @@ def _next_in_doubt(attempt: EmailAttempt) -> str:
 def _next_while_waiting(attempt: EmailAttempt) -> str:
     if attempt.transport not in get_conf().transports:
         return _("it cannot go, since its transport is no longer in the settings")
-    transport = shared.read(attempt.transport)
+    transport = transport_state.read(attempt.transport)
     if transport.paused:
         return _("it will go once its transport is resumed")
     if attempt.due_at > clock.now():
         return _("it will be tried at %(time)s") % {"time": moment(attempt.due_at)}
-    if transport.failures:
+    if transport.hold_on(attempt.sender):
         return _("it will go once the mail server works again")
     return _("it will go as soon as a worker is free")

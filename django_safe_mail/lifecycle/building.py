@@ -11,8 +11,9 @@ from ..conf import get_conf
 from ..message.freeze import content_digest
 from ..message.frozen import FrozenMessage
 from ..models import EmailAttempt, EventKind, State
-from ..text import one_line
-from . import clock, contents, creation, keys, store
+from ..storage import clock, contents
+from ..text import one_line, only_codes
+from . import creation, keys, store
 from .changes import Change, change, close
 from .handoffs import expire, retry_time
 
@@ -27,7 +28,7 @@ def begin(attempt: EmailAttempt, hold: timedelta) -> Change | None:
     if attempt.retries > len(get_conf().retry_delays_for(attempt.purpose)):
         refused = close(attempt, EventKind.BUILD_FAILED, State.REFUSED)
         return refused.noting(reply="The worker died while the builder ran.")
-    fields = {"token": uuid4(), "retries": attempt.retries + 1, "due_at": now + hold}
+    fields = {"build_token": uuid4(), "retries": attempt.retries + 1, "due_at": now + hold}
     return change(attempt, EventKind.BUILDING, **fields)
 
 
@@ -39,12 +40,23 @@ def keep_holding(attempt: EmailAttempt, hold: timedelta) -> None:
 def fail(attempt: EmailAttempt, reason: str) -> Change | None:
     def rule(current: EmailAttempt) -> Change:
         if due_at := retry_time(current, current.retries - 1):
-            failed = change(current, EventKind.BUILD_FAILED, due_at=due_at, token=None)
+            failed = change(current, EventKind.BUILD_FAILED, due_at=due_at, build_token=None)
         else:
             failed = close(current, EventKind.BUILD_FAILED, State.REFUSED)
-        return failed.noting(reply=one_line(reason))
+        return failed.noting(reply=only_codes(reason) if current.sensitive else one_line(reason))
 
     return _as_holder(attempt, rule)
+
+
+def give_back(attempt: EmailAttempt) -> Change | None:
+    """Its worker is stopping, which is no fault of the builder's."""
+    fields = {"due_at": clock.now(), "retries": attempt.retries - 1, "build_token": None}
+    return _as_holder(
+        attempt,
+        lambda current: change(current, EventKind.BUILD_FAILED, **fields).noting(
+            reply="The worker was stopped while the builder ran."
+        ),
+    )
 
 
 def drop(attempt: EmailAttempt, reason: str) -> Change | None:
@@ -59,7 +71,7 @@ def finish(attempt: EmailAttempt, message: FrozenMessage) -> Change | None:
 
     def rule(current: EmailAttempt) -> Change:
         fields = creation.message_fields(message, sensitive=current.sensitive)
-        fields.update(state=State.QUEUED, due_at=clock.now(), retries=0, token=None)
+        fields.update(state=State.QUEUED, due_at=clock.now(), retries=0, build_token=None)
         built = change(current, EventKind.BUILT, **fields)
         built.also = partial(_replace_content, current, message)
         return built
@@ -67,7 +79,7 @@ def finish(attempt: EmailAttempt, message: FrozenMessage) -> Change | None:
     if not attempt.key:
         return _as_holder(attempt, rule)
     # Only now are the recipients known, and with them whether the key has had its mail.
-    digest = keys.digest_for(attempt.key, message.fields["recipients"])
+    digest = keys.digest_for(attempt.key, message.fields.recipients)
     key = keys.Key(digest, attempt.pk, content_digest(message))
     with transaction.atomic(database):
         if (holder := keys.reserve(database, [key])[digest]).attempt_id == attempt.pk:
@@ -89,7 +101,7 @@ def _as_holder(attempt: EmailAttempt, rule: Callable[[EmailAttempt], Change]) ->
         attempt,
         lambda current: (
             rule(current)
-            if current.state == State.RENDERING and current.token == attempt.token
+            if current.state == State.RENDERING and current.build_token == attempt.build_token
             else None
         ),
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..models import EmailAttempt, EventKind, Recipient, State, Status
 from ..models.attempt import SETTLED_STATES, UNSENT_STATES
-from . import clock
+from ..storage import clock
 
 # Waiting mail turns uncertain only when a backup is restored.
 _LEADS_TO: dict[str, set[State]] = {
@@ -45,20 +45,32 @@ class Change:
         return "settled_at" in self.fields
 
 
+Observer = Callable[[list[Change]], None]
+"""Is told of the changes that held."""
+
+
 def change(attempt: EmailAttempt, kind: EventKind, **fields: Any) -> Change:
     """Set these fields, and the ones that follow from them."""
     now, before = clock.now(), attempt.state
     after = fields.get("state", before)
+    if attempt.is_rendered and not attempt.recipients:
+        fields.pop("recipients", None)  # they could not be read, and must not be overwritten
     if "recipients" in fields:
         recipients: tuple[Recipient, ...] = fields["recipients"]
         fields["has_failures"] = any(recipient.failed for recipient in recipients)
+        fields["has_doubt"] = any(r.status == Status.UNKNOWN for r in recipients)
         if not attempt.accepted_at and any(r.status == Status.ACCEPTED for r in recipients):
             fields["accepted_at"] = now
     if after != before:
         if after not in _LEADS_TO.get(before, ()):
             raise AssertionError(f"{before} does not lead to {after}")
+        if before == State.CLAIMED:
+            fields["claim_expires_at"] = None
+        elif before == State.UNCERTAIN:
+            fields["check_at"] = None
         if after == State.UNCERTAIN:
-            fields.update(doubted_at=now, due_at=now, inquiries=0, alerts=0)
+            fields.update(doubted_at=now, due_at=None, check_at=now, provider_checks=0, alerts=0)
+            fields["handoff_transport"] = attempt.handoff_transport or attempt.transport
         elif after in SETTLED_STATES and not attempt.settled_at:
             fields.update(settled_at=now, due_at=None)
             if attempt.sensitive:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from django.db import connections, transaction
 
+from ..announcements import announce_new
 from ..conf import get_conf
 from ..message.frozen import FrozenMessage
 from ..models import EmailAttempt, Event, EventKind, Recipient, SearchTerm
+from ..storage import contents, sql
 from ..text import one_line
-from . import contents, keys, sql, store
-from .announcements import announce_new
+from . import keys, store
 
 _LONGEST_WAIT = timedelta(days=3)
 _COLUMNS = [field.attname for field in EmailAttempt._meta.concrete_fields]
@@ -36,14 +37,14 @@ def message_fields(message: FrozenMessage, *, sensitive: bool) -> dict[str, Any]
     """What the state row says of its message. These outlast the content."""
     fields = message.fields
     return {
-        "subject": "" if sensitive else one_line(fields["subject"] or "", 255),
-        "sender": fields["sender"][:255],
-        "message_id": one_line(fields["message_id"], 255),
-        "recipients": tuple(Recipient(address) for address in fields["recipients"]),
+        "subject": "" if sensitive else one_line(fields.subject or "", 255),
+        "sender": fields.sender[:255],
+        "message_id": one_line(fields.message_id, 255),
+        "recipients": tuple(Recipient(address) for address in fields.recipients),
         "attachments": [
             {name: item[name] for name in ("type", "size", "sha256")}
             | {"name": "" if sensitive else one_line(item["name"] or "", 255)}
-            for item in fields["attachments"]
+            for item in fields.attachments
         ],
         "size": len(message.raw),
         "sha256": message.sha256,

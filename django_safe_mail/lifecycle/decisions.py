@@ -9,17 +9,18 @@ from django.utils.translation import gettext as _
 from ..exceptions import DecisionRefused
 from ..models import EmailAttempt, EventKind, Recipient, State, Status
 from ..models.attempt import UNSENT_STATES, WAITING_STATES
+from ..storage import clock, contents
 from ..text import one_line
-from . import clock, contents, creation, keys, store
+from . import creation, keys, store
 from .changes import Change, change, close, restate
 from .evidence import reached
 from .handoffs import is_still_valid
-from .inquiries import is_being_replayed
+from .provider_checks import is_being_replayed
 
 _INHERITED = (
-    *("transport", "purpose", "priority", "sensitive", "key"),
+    *("transport", "purpose", "priority", "marketing", "sensitive", "key"),
     *("about_type", "about_id", "about_database"),
-    *("subject", "sender", "message_id", "attachments", "form", "size", "sha256"),
+    *("subject", "sender", "message_id", "attachments", "format_version", "size", "sha256"),
 )
 
 
@@ -70,7 +71,7 @@ def _resend(attempt: EmailAttempt) -> Change:
         **{name: getattr(attempt, name) for name in _INHERITED},
         state=State.QUEUED if attempt.is_rendered else State.RENDERING,
         resend_of_id=attempt.pk,
-        recipients=tuple(Recipient(address) for address in _lacking(attempt)),
+        recipients=tuple(Recipient(address) for address in unreached_recipients(attempt)),
         created_at=now,
         due_at=now,
         expires_at=creation.expiry(now, attempt.purpose),
@@ -94,7 +95,7 @@ def _add_successor(original: EmailAttempt, successor: EmailAttempt) -> None:
             raise DecisionRefused(_("Another email with its key has taken its place."))
 
 
-def _lacking(attempt: EmailAttempt) -> list[str]:
+def unreached_recipients(attempt: EmailAttempt) -> list[str]:
     """Those who are not known to have it, from this mail or from the ones that it repeats."""
     known = reached(recipient for mail in _lineage(attempt) for recipient in mail.recipients)
     return [r.address for r in attempt.recipients if r.address not in known and not r.erasing]
@@ -115,7 +116,7 @@ def _against_resend(attempt: EmailAttempt) -> str | None:
     # By its history, since the resend itself may have been deleted.
     if attempt.events.using(attempt.database).filter(kind=EventKind.RESENT).exists():
         return _("It has already been resent.")
-    if not _lacking(attempt) and (attempt.is_rendered or attempt.state == State.SENT):
+    if not unreached_recipients(attempt) and (attempt.is_rendered or attempt.state == State.SENT):
         return _("Every recipient already has it.")
     if not attempt.has_content:
         return _("Its content has been erased.")
@@ -129,9 +130,9 @@ def _against_closing(attempt: EmailAttempt) -> str | None:
 
 
 def _against_hurrying(attempt: EmailAttempt) -> str | None:
-    if attempt.due_at and attempt.due_at <= clock.now():
+    if (next_at := attempt.check_at or attempt.due_at) and next_at <= clock.now():
         return _("That is about to happen already.")
-    if attempt.state == State.RENDERING and attempt.token:
+    if attempt.state == State.RENDERING and attempt.build_token:
         return _("It is being built right now.")
     return _against_closing(attempt)
 
@@ -158,6 +159,6 @@ send_now = Decision(
 )
 ask_provider = Decision(
     [State.UNCERTAIN],
-    lambda attempt: change(attempt, EventKind.ASKED, due_at=clock.now()),
+    lambda attempt: change(attempt, EventKind.ASKED, check_at=clock.now()),
     _against_hurrying,
 )

@@ -10,10 +10,11 @@ from django.db.models import F
 
 from ..message.addresses import canonical
 from ..models import EmailAttempt, Event, EventKind, SearchTerm, State, Status
-from . import contents, store
+from ..storage import contents
+from ..storage.databases import all_databases
+from . import store
 from .changes import Change, change, close
-from .databases import all_databases
-from .inquiries import is_being_replayed
+from .provider_checks import is_being_replayed
 
 
 class Erasure(NamedTuple):

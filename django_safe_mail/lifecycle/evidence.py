@@ -9,13 +9,14 @@ from typing import Any
 from ..message.addresses import canonical
 from ..models import EmailAttempt, EventKind, Recipient, State, Status
 from ..models.attempt import UNSENT_STATES
+from ..storage import clock
 from ..text import one_line
 from ..transports.types import Evidence, Fate
-from . import clock, store
+from . import store
 from .changes import Change, change, close
 
 
-def weigh(
+def apply_evidence(
     attempt: EmailAttempt, kind: EventKind, found: Sequence[Evidence], **fields: Any
 ) -> Change:
     by_address = defaultdict(list)
@@ -44,28 +45,28 @@ def record_webhook(attempt: EmailAttempt, evidence: Evidence) -> None:
     """`attempt` must have been read after the event arrived."""
 
     def rule(current: EmailAttempt) -> Change | None:
-        made = weigh(current, EventKind.WEBHOOK, [evidence])
+        made = apply_evidence(current, EventKind.WEBHOOK, [evidence])
         if made.fields["recipients"] == current.recipients:
             return None  # a repeat, or about someone else
         recipient, reply = one_line(evidence.recipient or "", 255), one_line(evidence.reply)
         return made.noting(fate=evidence.fate.value, recipient=recipient, reply=reply)
 
     # Usually nobody else is changing the mail, and then it need not be read again under a lock.
-    news = _with_successors(rule, attempt)
+    news = with_successors(rule, attempt)
     if news and not store.commit([news]):
         revise_with_successors(attempt, rule)
 
 
 def revise_with_successors(attempt: EmailAttempt, rule: store.Rule) -> Change | None:
-    return store.revise(attempt, partial(_with_successors, rule))
+    return store.revise(attempt, partial(with_successors, rule))
 
 
-def _with_successors(rule: store.Rule, attempt: EmailAttempt) -> Change | None:
+def with_successors(rule: store.Rule, attempt: EmailAttempt) -> Change | None:
     """For late news: whoever turns out to have the mail is taken out of its waiting resend."""
     made = rule(attempt)
     if made and attempt.settled_at:
         covered = reached(made.fields["recipients"]) - reached(attempt.recipients)
-        made.also = partial(_spare, attempt, covered) if covered else None
+        made.also = partial(_drop_from_resend, attempt, covered) if covered else None
     return made
 
 
@@ -73,7 +74,7 @@ def reached(recipients: Iterable[Recipient]) -> set[str]:
     return {r.address for r in recipients if r.status == Status.ACCEPTED or r.delivered_at}
 
 
-def _spare(original: EmailAttempt, covered: set[str]) -> None:
+def _drop_from_resend(original: EmailAttempt, covered: set[str]) -> None:
     def rule(successor: EmailAttempt) -> Change | None:
         recipients = tuple(
             r._replace(status=Status.UNSENT, reply="The first mail reached this recipient.")

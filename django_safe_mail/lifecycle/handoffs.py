@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID, uuid4
@@ -10,9 +11,9 @@ from ..conf import get_conf
 from ..logs import log_failure
 from ..models import EmailAttempt, EventKind, Recipient, State, Status
 from ..models.attempt import WAITING_STATES
+from ..storage import clock, watchdog
 from ..text import describe, one_line
 from ..transports.types import Outcome, Verdict
-from . import clock
 from .changes import Change, change, close, jittered, restate
 
 _STATUS_AFTER = {
@@ -20,58 +21,78 @@ _STATUS_AFTER = {
     Verdict.UNKNOWN: Status.UNKNOWN,
     Verdict.PERMANENT: Status.REFUSED,
     Verdict.TEMPORARY: Status.WAITING,
+    Verdict.UNEXPLAINED: Status.WAITING,
+    Verdict.BUSY: Status.WAITING,
     Verdict.FAULT: Status.WAITING,
     Verdict.NOT_STARTED: Status.WAITING,
 }
-_LONGEST_POSTPONEMENT = 900
+_LONGEST_POSTPONEMENT = 60
 
 
 def fingerprint(attempt: EmailAttempt, envelope: Iterable[str], account: str) -> str:
     return hashlib.sha256(repr((attempt.sha256, sorted(envelope), account)).encode()).hexdigest()
 
 
-def claim(attempt: EmailAttempt, timeout: timedelta, replay_account: str = "") -> Change | None:
+def claim(
+    attempt: EmailAttempt, timeout: timedelta, replay_account: str = "", route: str = ""
+) -> Change | None:
+    """`route` is the transport that makes the try, if that is not the mail's own."""
     now = clock.now()
     if attempt.state != State.QUEUED or not attempt.due_at <= now < attempt.expires_at:
         return None
-    envelope = attempt.addresses(Status.WAITING)
+    envelope, route = attempt.addresses(Status.WAITING), route or attempt.transport
     return change(
         attempt,
         EventKind.CLAIMED,
         state=State.CLAIMED,
-        token=uuid4(),
+        claim_token=uuid4(),
+        handoff_transport=route,
         awaits_result=True,
         fingerprint=replay_account and fingerprint(attempt, envelope, replay_account),
         tries=attempt.tries + 1,
         handoff_started_at=now,
-        due_at=now + 2 * timeout,
-    )
+        claim_expires_at=now + 2 * timeout,
+    ).noting(transport=route)
 
 
 def report(
-    attempt: EmailAttempt, token: UUID, envelope: Iterable[str], outcome: Outcome
+    attempt: EmailAttempt,
+    token: UUID,
+    envelope: Iterable[str],
+    outcome: Outcome,
+    *,
+    held: bool = False,
 ) -> Change | None:
-    """The claim holder's own result, which counts once, however late it comes."""
-    if attempt.token != token or not attempt.awaits_result:
+    """The claim holder's own result, which counts once, however late it comes.
+
+    `held` says that the breaker holds the mail's sender, so that the try costs no retry.
+    """
+    if attempt.claim_token != token or not attempt.awaits_result:
         return None
     # A replay may have sent what the first try did not, and a closed mail stays closed.
-    only_good_news = bool(attempt.replay_until or attempt.settled_at)
+    only_good_news = attempt.was_replayed or bool(attempt.settled_at)
     offered = set(envelope)
+    fields: dict[str, Any] = {"awaits_result": False}
+    on_fallback = attempt.handoff_transport != attempt.transport
+    if on_fallback and (outcome.verdict, outcome.phase) == (Verdict.PERMANENT, "prepare"):
+        # The fallback's backend lacks something that the mail uses, such as a second Reply-To.
+        outcome = replace(outcome, verdict=Verdict.NOT_STARTED, answers={})
+        fields["needs_own_transport"] = True
     recipients = tuple(
         _after(recipient, outcome, only_good_news) if recipient.address in offered else recipient
         for recipient in attempt.recipients
     )
     statuses = {recipient.status for recipient in recipients}
-    fields: dict[str, Any] = {"recipients": recipients, "awaits_result": False}
+    fields["recipients"] = recipients
     if attempt.settled_at or (only_good_news and Status.UNKNOWN not in statuses):
         made = close(attempt, EventKind.REPORTED, State(attempt.state), **fields)
     elif Status.UNKNOWN in statuses:
         made = change(attempt, EventKind.REPORTED, state=State.UNCERTAIN, **fields)
-    elif Status.WAITING in statuses and (retry := _retry(attempt, recipients, outcome)):
+    elif Status.WAITING in statuses and (retry := _retry(attempt, recipients, outcome, held)):
         made = change(attempt, EventKind.REPORTED, state=State.QUEUED, **fields, **retry)
     else:
         made = close(attempt, EventKind.REPORTED, State.REFUSED, **fields)
-    return made.noting(**outcome_detail(outcome))
+    return made.noting(transport=attempt.handoff_transport, **outcome_detail(outcome))
 
 
 def outcome_detail(outcome: Outcome) -> dict[str, Any]:
@@ -100,23 +121,29 @@ def _after(recipient: Recipient, outcome: Outcome, only_good_news: bool) -> Reci
 
 
 def _retry(
-    attempt: EmailAttempt, recipients: tuple[Recipient, ...], outcome: Outcome
+    attempt: EmailAttempt, recipients: tuple[Recipient, ...], outcome: Outcome, held: bool
 ) -> dict[str, Any] | None:
     """When to try the waiting recipients again. None if the retries are used up."""
     now = clock.now()
-    asked_for = timedelta(seconds=outcome.retry_after or 0)
-    waiting = [r.address for r in recipients if r.status == Status.WAITING]
-    if all(outcome.answer_for(address).verdict is not Verdict.TEMPORARY for address in waiting):
-        if outcome.verdict is Verdict.NOT_STARTED or outcome.phase == "connect":
-            return {"due_at": now}
-        # Perhaps this very mail causes the fault, so the others go first.
-        pause = timedelta(seconds=min(2 ** min(attempt.tries, 20), _LONGEST_POSTPONEMENT))
-        return {"due_at": now + max(asked_for, pause)}
-    # A server that takes only so many recipients at a time is not refusing the rest.
+    earliest = now + timedelta(seconds=outcome.retry_after or 0)
+    waiting = (r.address for r in recipients if r.status == Status.WAITING)
+    verdicts = {outcome.answer_for(address).verdict for address in waiting}
+    if verdicts <= {Verdict.NOT_STARTED, Verdict.BUSY} or outcome.phase == "connect":
+        return {"due_at": attempt.due_at or now}  # it keeps its place in the queue
+    if not verdicts & {Verdict.TEMPORARY, Verdict.UNEXPLAINED}:
+        # A fault. Perhaps this very mail causes it, so the others go first.
+        pause = timedelta(seconds=min(2 ** min(attempt.tries, 10), _LONGEST_POSTPONEMENT))
+        has_fallback = len(get_conf().routes(attempt.handoff_transport)) > 1
+        return {"due_at": now if has_fallback else now + pause, "refused_at": now}
+    fields = {} if Verdict.UNEXPLAINED not in verdicts else {"refused_at": now}
+    if held:
+        greylisted = Verdict.TEMPORARY in verdicts
+        return fields | {"due_at": now + timedelta(seconds=_LONGEST_POSTPONEMENT * greylisted)}
+    # A try that reached someone is progress, as on a server that takes few recipients at a time.
     retries = 0 if outcome.verdict is Verdict.ACCEPTED else attempt.retries
     if (due_at := retry_time(attempt, retries)) is None:
         return None
-    return {"due_at": max(due_at, now + asked_for), "retries": retries + 1}
+    return fields | {"due_at": max(due_at, earliest), "retries": retries + 1}
 
 
 def retry_time(attempt: EmailAttempt, retries: int) -> datetime | None:
@@ -133,7 +160,7 @@ def doubt(attempt: EmailAttempt, kind: EventKind, **fields: Any) -> Change:
 
 
 def give_up_claim(attempt: EmailAttempt) -> Change | None:
-    if attempt.state != State.CLAIMED or attempt.due_at > clock.now():
+    if attempt.state != State.CLAIMED or attempt.claim_expires_at > clock.now():
         return None
     return doubt(attempt, EventKind.STALE)
 
@@ -148,9 +175,31 @@ def refuse(attempt: EmailAttempt, reason: str) -> Change:
     return close(attempt, EventKind.UNSENDABLE, State.REFUSED).noting(reply=one_line(reason))
 
 
+def put_off(attempt: EmailAttempt, reason: str) -> Change:
+    """It uses a retry, though nothing was handed over."""
+    if (due_at := retry_time(attempt, attempt.retries)) is None:
+        return refuse(attempt, reason)
+    made = change(attempt, EventKind.UNSENDABLE, due_at=due_at, retries=attempt.retries + 1)
+    return made.noting(reply=one_line(reason))
+
+
+def keep_from_fallback(attempt: EmailAttempt, fallback: str) -> Change:
+    made = change(attempt, EventKind.HELD, needs_own_transport=True)
+    return made.noting(reply=f"The fallback {fallback!r} cannot send it as written.")
+
+
+def refund(attempt: EmailAttempt) -> Change:
+    """Its last refusal turned out to be the start of a hold, and so costs no retry after all."""
+    made = change(attempt, EventKind.HELD, due_at=clock.now(), retries=attempt.retries - 1)
+    return made.noting(reply="Other tries were refused too, so this one costs no retry.")
+
+
 def is_still_valid(attempt: EmailAttempt) -> bool:
     ask = get_conf().purpose(attempt.purpose).still_valid
-    return ask is None or bool(ask(attempt))
+    if ask is None:
+        return True
+    with watchdog.paused():
+        return bool(ask(attempt))
 
 
 def withhold(attempt: EmailAttempt) -> Change | None:
@@ -162,9 +211,6 @@ def withhold(attempt: EmailAttempt) -> Change | None:
             return None
     except Exception as error:
         log_failure(f"still_valid for {attempt.pk}", error)
-        reason = one_line(f"still_valid raised {describe(error)}")
-        if (due_at := retry_time(attempt, attempt.retries)) is None:
-            return refuse(attempt, reason)
-        put_off = change(attempt, EventKind.UNSENDABLE, due_at=due_at, retries=attempt.retries + 1)
-        return put_off.noting(reply=reason)
+        cause = type(error).__name__ if attempt.sensitive else describe(error)
+        return put_off(attempt, f"still_valid raised {cause}")
     return close(attempt, EventKind.CANCELLED, State.CANCELLED).noting(reply="No longer valid.")

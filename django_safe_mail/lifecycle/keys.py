@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db import IntegrityError, connections, transaction
 
 from ..models import UsedKey
-from . import sql
+from ..storage import sql
 
 _AT_ONCE = 500
 _NOBODY = UUID(int=0)

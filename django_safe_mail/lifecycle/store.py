@@ -9,10 +9,11 @@ from uuid import UUID
 
 from django.db import connections, transaction
 
+from ..announcements import announce
 from ..models import EmailAttempt, Event, EventKind, SearchTerm
 from ..models.attempt import UNSENT_STATES
-from . import clock, contents, keys, sql
-from .announcements import announce
+from ..storage import clock, contents, sql
+from . import keys
 from .changes import Change
 
 Rule = Callable[[EmailAttempt], Change | None]
@@ -38,7 +39,9 @@ def write(changes: Sequence[Change]) -> list[Change]:
         won = [change for change in changes if change.attempt.pk.hex in ids]
         _carry_out_consequences(database, won)
     for change in won:
-        vars(change.attempt).update(change.fields, version=change.attempt.version + 1)
+        change.attempt.version += 1
+        for name, value in change.fields.items():
+            setattr(change.attempt, name, value)
     return won
 
 
@@ -48,7 +51,7 @@ def commit(changes: Sequence[Change]) -> list[Change]:
     return won
 
 
-def revise(attempt: EmailAttempt, rule: Rule) -> Change | None:
+def revise(attempt: EmailAttempt, rule: Rule, *, announces: bool = True) -> Change | None:
     """Apply a rule to the mail as it is now, waiting for anyone who is changing it."""
     current = EmailAttempt.objects.using(attempt.database).filter(pk=attempt.pk)
     # On SQLite a transaction that reads first cannot wait for its turn to write.
@@ -57,7 +60,7 @@ def revise(attempt: EmailAttempt, rule: Rule) -> Change | None:
         with transaction.atomic(attempt.database) if can_lock else nullcontext():
             fresh = next(iter(current.select_for_update()), None)
             change = rule(fresh) if fresh else None
-            if change is None or commit([change]):
+            if change is None or (commit if announces else write)([change]):
                 return change
 
 

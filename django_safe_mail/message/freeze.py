@@ -16,8 +16,8 @@ from ..exceptions import MessageTooLarge
 from ..tracing import current_trace
 from .addresses import envelope_address
 from .extras import freeze_extras
-from .frozen import FrozenMessage
-from .pieces import PieceFinder, read_piece
+from .frozen import Fields, FrozenMessage
+from .part_offsets import PieceFinder, read_piece
 from .render import flatten, render
 
 MAX_RECIPIENTS = 10_000
@@ -44,40 +44,40 @@ def freeze(
 
     # The plain text of an encrypted message is not ours to keep.
     pieces = PieceFinder(rendered.raw, rendered.boundary_prefix, may_copy=not rendered.sealed)
-    fields = {
-        "sender": sender,
-        "recipients": recipients,
-        "message_id": rendered.message_id,
-        "sealed": rendered.sealed,
-        "trace": current_trace(),
-        "subject": _text(message.subject),
-        "from_email": _text(message.from_email),
-        "to": [str(address) for address in message.to],
-        "cc": [str(address) for address in message.cc],
-        "bcc": [str(address) for address in message.bcc],
-        "reply_to": [str(address) for address in message.reply_to],
-        "headers": {str(name): _text(value) for name, value in original.extra_headers.items()},
-        "content_subtype": message.content_subtype,
-        "body": pieces.find(_content(message.body)),
-        "alternatives": [
+    fields = Fields(
+        sender=sender,
+        recipients=recipients,
+        message_id=rendered.message_id,
+        sealed=rendered.sealed,
+        trace=current_trace(),
+        subject=_text(message.subject),
+        from_email=_text(message.from_email),
+        to=[str(address) for address in message.to],
+        cc=[str(address) for address in message.cc],
+        bcc=[str(address) for address in message.bcc],
+        reply_to=[str(address) for address in message.reply_to],
+        headers={str(name): _text(value) for name, value in original.extra_headers.items()},
+        content_subtype=message.content_subtype,
+        body=pieces.find(_content(message.body)),
+        alternatives=[
             {"type": mimetype, "content": pieces.find(_content(content))}
             for content, mimetype in getattr(message, "alternatives", ())
         ],
-        "attachments": [_freeze_attachment(item, pieces) for item in message.attachments],
-        "extras": extras,
-    }
+        attachments=[_freeze_attachment(item, pieces) for item in message.attachments],
+        extras=extras,
+    )
     return FrozenMessage(rendered.raw, fields)
 
 
 def content_digest(message: FrozenMessage) -> str:
     """The same for two freezes of one message, though their dates and boundaries differ."""
     fields = message.fields
-    bodies = [fields["body"], *(item["content"] for item in fields["alternatives"])]
+    bodies = [fields.body, *(item["content"] for item in fields.alternatives)]
     essence = [
-        [fields[name] for name in ("subject", "sender", "reply_to", "extras")],
-        {k: v for k, v in fields["headers"].items() if k.lower() not in ("date", "message-id")},
+        [fields.subject, fields.sender, fields.reply_to, fields.extras],
+        {k: v for k, v in fields.headers.items() if k.lower() not in ("date", "message-id")},
         [repr(read_piece(message.raw, body)) for body in bodies],
-        [(item["name"], item["sha256"]) for item in fields["attachments"]],
+        [(item["name"], item["sha256"]) for item in fields.attachments],
     ]
     return hashlib.sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()
 

@@ -15,7 +15,7 @@ from django.core.mail import EmailAlternative, EmailAttachment, EmailMultiAltern
 from .addresses import envelope_address
 from .extras import thaw_extras
 from .frozen import FrozenMessage
-from .pieces import read_piece
+from .part_offsets import read_piece
 
 _AS_STORED = email.policy.SMTP.clone(refold_source="none")
 _VISIBLE = ("subject", "body", "from_email", "to", "cc", "reply_to", "extra_headers")
@@ -30,16 +30,16 @@ class ThawedMessage(EmailMultiAlternatives):
     def __init__(self, frozen: FrozenMessage) -> None:
         super().__init__()
         fields, raw = frozen.fields, frozen.raw
-        vars(self).update(thaw_extras(fields["extras"]))
+        vars(self).update(thaw_extras(fields.extras))
         for name in ("subject", "from_email", "to", "cc", "bcc", "reply_to", "content_subtype"):
-            setattr(self, name, copy.copy(fields[name]))
-        self.extra_headers = dict(fields["headers"])
-        self.body = read_piece(raw, fields["body"])  # type: ignore[assignment]
+            setattr(self, name, copy.copy(getattr(fields, name)))
+        self.extra_headers = dict(fields.headers)
+        self.body = read_piece(raw, fields.body)  # type: ignore[assignment]
         self.alternatives = [
             EmailAlternative(read_piece(raw, item["content"]), item["type"])
-            for item in fields["alternatives"]
+            for item in fields.alternatives
         ]
-        self.attachments = [_thaw_attachment(raw, item) for item in fields["attachments"]]
+        self.attachments = [_thaw_attachment(raw, item) for item in fields.attachments]
         self._frozen = frozen
         self._as_thawed = self._visible()
 
@@ -69,7 +69,7 @@ class ThawedMessage(EmailMultiAlternatives):
             return email.message_from_bytes(self._frozen.raw, _StoredMime, policy=_AS_STORED)
         rebuilt = copy.copy(self)
         if not any(name.lower() == "message-id" for name in self.extra_headers):
-            message_id = self._frozen.fields["message_id"]
+            message_id = self._frozen.fields.message_id
             rebuilt.extra_headers = self.extra_headers | {"Message-ID": message_id}
         return EmailMultiAlternatives.message(rebuilt, **kwargs)
 

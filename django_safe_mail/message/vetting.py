@@ -7,7 +7,7 @@ from io import BytesIO
 
 from ..conf import Purpose
 from .frozen import FrozenMessage
-from .pieces import read_piece
+from .part_offsets import read_piece
 
 _PDF_TRAILER_WITHIN = 1024  # bytes from the end, as PDF readers allow
 
@@ -21,7 +21,7 @@ def vet(message: FrozenMessage, purpose: Purpose) -> None:
 
 def _require_one_click_unsubscribe(message: FrozenMessage) -> None:
     head = BytesHeaderParser().parsebytes(message.raw[: message.raw.find(b"\r\n\r\n")])
-    per_recipient = message.fields["extras"].get("merge_headers") or {"": {}}
+    per_recipient = message.fields.extras.get("merge_headers") or {"": {}}
     for own in per_recipient.values():
         headers = {name.lower(): str(value) for name, value in [*head.items(), *own.items()]}
         has_link = re.search(r"<\s*https://", headers.get("list-unsubscribe", ""), re.IGNORECASE)
@@ -34,10 +34,10 @@ def _require_one_click_unsubscribe(message: FrozenMessage) -> None:
 
 
 def _require_whole_attachments(message: FrozenMessage) -> None:
-    for item in message.fields["attachments"]:
+    for item in message.fields.attachments:
         if not item["size"]:
             raise ValueError(f"The attachment {item['name']!r} is empty.")
-        if message.fields["sealed"]:
+        if message.fields.sealed:
             continue
         content = read_piece(message.raw, item["content"])
         data = content.encode(errors="surrogatepass") if isinstance(content, str) else content

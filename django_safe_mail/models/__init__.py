@@ -1,4 +1,5 @@
 from .attempt import EmailAttempt, State
+from .block import BlockCause, BlockedAddress
 from .content import Content
 from .event import Event, EventKind
 from .key import UsedKey
@@ -7,6 +8,8 @@ from .search import SearchTerm
 from .transport import OutboxDatabase, TransportState
 
 __all__ = [
+    "BlockCause",
+    "BlockedAddress",
     "Content",
     "EmailAttempt",
     "Event",

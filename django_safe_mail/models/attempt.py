@@ -81,11 +81,15 @@ class EmailAttempt(PartlyIndexed):
     transport = models.CharField(_("transport"), max_length=64)
     purpose = models.CharField(_("purpose"), max_length=64, default="")
     priority = models.SmallIntegerField(_("priority"), default=0)
+    marketing = models.BooleanField(default=False)
+    """It goes after all other mail, whatever its priority."""
     sensitive = models.BooleanField(default=False)
     key = models.CharField(_("key"), max_length=255, null=True)  # noqa: DJ001 - NULL is not indexed
     about_type = models.CharField(max_length=200, default="")
     about_id = models.CharField(max_length=255, null=True)  # noqa: DJ001
     about_database = models.CharField(max_length=100, default="")
+    origin = models.CharField(max_length=64, default="")
+    """The database that it was queued in, where that can be told."""
     resend_of = models.OneToOneField(
         "self", models.SET_NULL, null=True, related_name="successor", db_constraint=False
     )
@@ -95,7 +99,7 @@ class EmailAttempt(PartlyIndexed):
     sender = models.CharField(_("sender"), max_length=255, default="")
     message_id = models.CharField(max_length=255, default="")
     attachments = JsonTextField(default=list)
-    form = models.SmallIntegerField()
+    format_version = models.SmallIntegerField(default=1)
     size = models.IntegerField(default=0)
     sha256 = models.CharField(max_length=64, default="")
     has_content = models.BooleanField(default=True)
@@ -103,25 +107,40 @@ class EmailAttempt(PartlyIndexed):
     # How far it has got.
     recipients = RecipientsField(default=tuple)
     has_failures = models.BooleanField(default=False)
-    token = models.UUIDField(null=True)
+    has_doubt = models.BooleanField(default=False)
+    """Some recipient may or may not have it, whatever the mail's own state."""
+    marked_sent_by = models.CharField(max_length=255, null=True)  # noqa: DJ001 - "" is unnamed
+    """Who marked it as sent, if a person's word settled it."""
+    handoff_transport = models.CharField(max_length=64, default="")
+    """The transport that made the last try: its own, or a fallback."""
+    needs_own_transport = models.BooleanField(default=False)
+    """A fallback could not send it as written."""
+    build_token = models.UUIDField(null=True)
+    claim_token = models.UUIDField(null=True)
     awaits_result = models.BooleanField(default=False)
-    """The holder of `token` has not reported yet."""
+    """The holder of `claim_token` has not reported yet."""
     fingerprint = models.CharField(max_length=64, default="")
     """Of the payload, endpoint and account of the last hand-off, if it can be replayed."""
+    was_replayed = models.BooleanField(default=False)
     tries = models.IntegerField(default=0)
     retries = models.IntegerField(default=0)
-    inquiries = models.IntegerField(default=0)
+    provider_checks = models.IntegerField(default=0)
     alerts = models.SmallIntegerField(default=0)
 
     created_at = InstantField(_("created"))
     due_at = InstantField(null=True)
-    """When to render or send it, when its claim goes stale, or when to ask about it."""
+    """When to build or send it."""
     expires_at = InstantField()
     handoff_started_at = InstantField(null=True)
+    claim_expires_at = InstantField(null=True)
+    refused_at = InstantField(null=True)
+    """When a try last failed for a reason that may or may not lie in this mail."""
     accepted_at = InstantField(null=True)
     doubted_at = InstantField(null=True)
+    check_at = InstantField(null=True)
+    """When next to ask the provider about an uncertain mail."""
     replay_until = InstantField(null=True)
-    """Holds off resend and dismiss. It stays set afterwards, as the sign of a replay."""
+    """A replay may be under way until then, and holds off resend and dismiss."""
     settled_at = InstantField(null=True)
 
     objects = _PrimaryManager.from_queryset(EmailAttemptQuerySet)()
@@ -138,8 +157,23 @@ class EmailAttempt(PartlyIndexed):
         indexes = [
             models.Index(
                 name="safe_mail_due",
-                fields=["state", "transport", "-priority", "due_at"],
+                fields=["state", "transport", "marketing", "-priority", "due_at"],
                 condition=Q(state="queued"),
+            ),
+            models.Index(
+                name="safe_mail_next",
+                fields=["state", "transport", "due_at"],
+                condition=Q(state="queued"),
+            ),
+            models.Index(
+                name="safe_mail_check",
+                fields=["state", "handoff_transport", "check_at"],
+                condition=Q(state="uncertain"),
+            ),
+            models.Index(
+                name="safe_mail_doubt",
+                fields=["has_doubt", "created_at"],
+                condition=Q(has_doubt=True),
             ),
             models.Index(
                 name="safe_mail_expiry", fields=["state", "expires_at"], condition=Q(state="queued")
@@ -186,7 +220,8 @@ class EmailAttempt(PartlyIndexed):
             ),
             models.CheckConstraint(
                 name="safe_mail_claim_has_token",
-                condition=~Q(state="claimed") | Q(token__isnull=False, due_at__isnull=False),
+                condition=~Q(state="claimed")
+                | Q(claim_token__isnull=False, claim_expires_at__isnull=False),
             ),
             models.CheckConstraint(
                 name="safe_mail_sent_was_accepted",

@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -23,6 +21,10 @@ class EventKind(models.TextChoices):
     WEBHOOK = "webhook", _("The provider reported on it")
     COVERED = "covered", _("The first mail turned out to have gone")
     RESTORED = "restored", _("Restored from a backup")
+    RELEASED = "released", _("Released after a move of the database")
+    LEFT_OUT = "left_out", _("Some recipients were left out")
+    HELD = "held", _("It waits for its transport")
+    MOVED = "moved", _("Moved to another transport")
     SUPPRESSED = "suppressed", _("A duplicate was suppressed")
     MARKED_SENT = "marked_sent", _("Marked as sent")
     RESENT = "resent", _("Resent")
@@ -60,8 +62,3 @@ class Event(PartlyIndexed):
 
     def __str__(self) -> str:
         return f"{self.attempt_id} {self.kind}"
-
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        if not self._state.adding:
-            raise ValueError("Events are never rewritten.")
-        super().save(*args, **kwargs)

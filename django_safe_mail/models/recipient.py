@@ -28,6 +28,8 @@ class Recipient(NamedTuple):
     complained_at: datetime | None = None
     erasing: bool = False
     """The address is to be erased once the mail is settled, and gets no resend meanwhile."""
+    marked_sent: bool = False
+    """Accepted on a person's word, and not on a server's."""
 
     @property
     def bounced(self) -> bool:

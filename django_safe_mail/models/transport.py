@@ -1,6 +1,7 @@
 from django.db import models
 
-from .fields import InstantField, JsonTextField
+from .breaker import ALL_SENDERS, Breaker, BreakersField
+from .fields import InstantField
 
 
 class TransportState(models.Model):
@@ -8,31 +9,38 @@ class TransportState(models.Model):
 
     name = models.CharField(max_length=64, primary_key=True)
     version = models.BigIntegerField(default=0)
-    leases = JsonTextField(default=dict)
-    wanted_until = InstantField(null=True)
-    """Callers send no new wake-up before this time, so a worker must look after it."""
-    drained_at = InstantField(null=True)
-    """When a worker last left. It had seen all that older wake-ups were about."""
-    rate_used_until = InstantField(null=True)
+    leases = models.JSONField(default=dict)
+    breakers = BreakersField(default=dict)
     paused = models.BooleanField(default=False)
     paused_by = models.CharField(max_length=255, default="")
-
-    failures = models.IntegerField(default=0)
-    failing_since = InstantField(null=True)
-    last_error = models.TextField(default="")
-    retry_at = InstantField(null=True)
+    rate_used_until = InstantField(null=True)
+    wanted_until = InstantField(null=True)
+    """Callers send no new wake-up before this time, so a worker must look after it."""
     ask_again_at = InstantField(null=True)
+    chain_again_at = InstantField(null=True)
+    """Until then an envelope does not follow the final dot of the mail before it."""
 
     worker_seen_at = InstantField(null=True)
     swept_at = InstantField(null=True)
-    alerted = JsonTextField(default=list)
-    """The troubles that ADMINS have been told of, for as long as each lasts."""
+    next_sweep_at = InstantField(null=True)
+    """When the sweep task that is queued will run, under a runner that has no schedule."""
+    alerted = models.JSONField(default=list)
+    """The troubles that have been told of, for as long as each lasts."""
 
     class Meta:
         default_permissions = ()
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def holds(self) -> dict[str, Breaker]:
+        """By the sender that is held, or `ALL_SENDERS`."""
+        return {sender: breaker for sender, breaker in self.breakers.items() if breaker.holds}
+
+    def hold_on(self, sender: str) -> Breaker | None:
+        holds = self.holds
+        return holds.get(ALL_SENDERS) or holds.get(sender.lower())
 
 
 class OutboxDatabase(models.Model):

@@ -11,14 +11,14 @@ from django.db.models import Q
 from django.urls import NoReverseMatch, reverse
 
 from ..conf import DEFAULT_TRANSPORT, get_conf
-from ..delivery import shared
-from ..delivery.direct import send_directly
-from ..delivery.leases import Lease
-from ..lifecycle import clock
-from ..lifecycle.databases import all_databases
 from ..logs import log_failure, logger
 from ..models import EmailAttempt
+from ..storage import clock
+from ..storage.databases import all_databases
+from ..transports.direct import send_directly
 from ..transports.types import Verdict
+from ..worker import transport_state
+from ..worker.limits import Lease
 from .status import TransportStatus, get_health
 
 _NEW, _STILL_OPEN = 1, 2
@@ -50,7 +50,7 @@ def _alert() -> None:
     doubts = dict(_untold_doubts())
     transports = get_health().transports
     troubles = {status.name: dict(_troubles(status)) for status in transports}
-    told = {name: shared.read(name).alerted for name in troubles}
+    told = {name: transport_state.read(name).alerted for name in troubles}
     lines = [
         text
         for name, found in troubles.items()
@@ -66,14 +66,18 @@ def _alert() -> None:
     for name, found in troubles.items():
         # A trouble that has ended is forgotten, so that its return is news again.
         if (known := [kind for kind in found if delivered or kind in told[name]]) != told[name]:
-            shared.set_fields(name, alerted=known)
+            transport_state.set_fields(name, alerted=known)
 
 
 def _untold_doubts() -> Iterator[tuple[tuple[int, str], list[UUID]]]:
     now = clock.now()
     # Doubt that the first replay or look-up settles is nobody's business.
-    asked = Q(inquiries__gt=0) | Q(due_at=None) | Q(doubted_at__lte=now - _TIME_FOR_FIRST_INQUIRY)
-    spent = Q(due_at=None) & (Q(inquiries__gt=0) | Q(doubted_at__lte=now - _REMIND_AFTER))
+    asked = (
+        Q(provider_checks__gt=0)
+        | Q(check_at=None)
+        | Q(doubted_at__lte=now - _TIME_FOR_FIRST_INQUIRY)
+    )
+    spent = Q(check_at=None) & (Q(provider_checks__gt=0) | Q(doubted_at__lte=now - _REMIND_AFTER))
     for database in all_databases():
         uncertain = EmailAttempt.objects.using(database).uncertain().order_by("created_at")
         for level, mails in [

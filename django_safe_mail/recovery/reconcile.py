@@ -1,53 +1,55 @@
-"""All of the outbox's work, in this process and without a cluster."""
+"""The steps of a sweep. Tasks, `email_worker` and `reconcile_emails` all run this one list."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 
-from django.db import connections
-
 from ..conf import get_conf
-from ..delivery import broker, builders
-from ..delivery.lane import Observer
-from ..delivery.shift import LINGER, Shift
-from ..logs import log_failure
-from . import alerts, inquiry, retention
+from ..lifecycle.changes import Observer
+from ..logs import run_logged
+from ..runners import runner_name
+from ..worker.loop import Worker
+from . import alerts, provider_checks, retention
 from .sweep import sweep
 
+SWEEP_EVERY = timedelta(minutes=1)
+ASK_FOR = 30
 
-def attempt_step(doing: str, step: Callable[[], object]) -> bool:
-    """One broken provider or setting must not keep the other steps from running."""
-    try:
-        step()
-    except Exception as error:
-        log_failure(doing, error)
-        return False
-    return True
+Step = Callable[[], object]
 
 
-def steps(observe: Observer, *, inline: bool = False) -> dict[str, Callable[[], object]]:
-    found: dict[str, Callable[[], object]] = {"The sweep": partial(sweep, observe)}
-    for name, conf in get_conf().transports.items():
-        found[f"Asking the provider of {name!r}"] = partial(inquiry.inquire, conf, observe, 30)
-    return found | {
+def steps(
+    observe: Observer = lambda changes: None,
+    *,
+    ask: Callable[[str], object] | None = None,
+    deliver: Step | None = None,
+    prune: Step | None = None,
+) -> dict[str, Step]:
+    """By default each is done here and to its end. A caller can do the slow ones its own way."""
+
+    def ask_here(name: str) -> None:
+        provider_checks.inquire(get_conf().transports[name], observe, ASK_FOR)
+
+    return {
+        "The sweep": partial(sweep, observe),
+        **{
+            f"Asking the provider of {name!r}": partial(ask or ask_here, name)
+            for name in get_conf().transports
+        },
         "Alerting": alerts.alert_admins,
-        "Delivery": partial(build_and_deliver, observe, inline=inline),
-        "Pruning": retention.prune,
-        "Clearing old wake-ups": broker.drop_unanswered,
+        "Delivery": deliver or (lambda: Worker(observe=observe).run()),
+        "Pruning": prune or retention.prune,
+        "Clearing old wake-ups": _drop_unanswered_wake_ups,
     }
 
 
-def build_and_deliver(observe: Observer = lambda changes: None, *, inline: bool = False) -> None:
-    """With `inline`, builders run in this thread, and mail that is nearly due is not awaited."""
-    # Another thread would not see the rows of a TestCase.
-    inline = inline or any(c.in_atomic_block for c in connections.all(initialized_only=True))
+def run(chosen: dict[str, Step]) -> list[str]:
+    """Returns the steps that failed. One broken provider or setting keeps no other from running."""
+    return [doing for doing, step in chosen.items() if not run_logged(doing, step)]
 
-    def deliver() -> None:
-        Shift(observe, linger=0 if inline else LINGER).run()
 
-    deliver()
-    while due := builders.due():
-        built = [builders.build(attempt, None if inline else deliver) for attempt in due]
-        if not any(built):
-            break
-        observe([*filter(None, built)])
-        deliver()
+def _drop_unanswered_wake_ups() -> None:
+    if runner_name() == "django-q2":
+        from ..runners.django_q import drop_unanswered
+
+        drop_unanswered()

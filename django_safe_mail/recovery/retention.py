@@ -8,9 +8,10 @@ from typing import Any
 from django.db.models import QuerySet
 
 from ..conf import get_conf
-from ..lifecycle import clock, erasure
-from ..lifecycle.databases import all_databases
+from ..lifecycle import erasure
 from ..models import EmailAttempt, Event, EventKind
+from ..storage import clock
+from ..storage.databases import in_each
 
 _BATCH = 500
 
@@ -50,10 +51,13 @@ def prune(seconds: float = math.inf) -> bool:
         (old_content, erasure.erase_content),
         (_old_suppressions, _delete_events),
     ]
-    for database in all_databases():
+
+    def prune_one(database: str) -> bool:
         for find, remove in chores:
             while ids := list(find(database).values_list("pk", flat=True)[:_BATCH]):
                 remove(database, ids)
                 if time.monotonic() > ends_at:
                     return True
-    return False
+        return False
+
+    return any(in_each(prune_one))

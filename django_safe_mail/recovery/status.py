@@ -8,10 +8,10 @@ from typing import Any
 from django.db.models import Count, Min
 
 from ..conf import get_conf
-from ..lifecycle import clock
-from ..lifecycle.databases import all_databases, home
 from ..models import EmailAttempt, Event, EventKind, State, TransportState
 from ..models.attempt import SETTLED_STATES, UNSETTLED_STATES, WAITING_STATES
+from ..storage import clock
+from ..storage.databases import all_databases, home
 
 DAYS = 14
 _SAMPLE = 1000
@@ -112,10 +112,11 @@ def get_health() -> Health:
 def _transport(state: TransportState, due: int, since: datetime, now: datetime) -> TransportStatus:
     conf = get_conf()
     # Each try makes a mail due afresh, so behind a failing transport it has waited since the fault.
-    waited = now - min(since, state.failing_since if due and state.failing_since else since)
+    hold = next(iter(state.holds.values()), None)
+    waited = now - min(since, hold.since if due and hold else since)
     seen = state.worker_seen_at
     unattended = seen is None or now - seen > _WORKER_SILENT_AFTER
-    held_back = state.paused or (state.retry_at and state.retry_at > now)
+    held_back = state.paused or hold
     return TransportStatus(
         name=state.name,
         configured=state.name in conf.transports,
@@ -123,9 +124,9 @@ def _transport(state: TransportState, due: int, since: datetime, now: datetime) 
         due=due,
         waited_seconds=round(waited.total_seconds(), 1),
         overdue=waited > conf.overdue_after,
-        failures=state.failures,
-        failing_since=state.failing_since,
-        last_error=state.last_error,
+        failures=hold.pauses if hold else 0,
+        failing_since=hold.since if hold else None,
+        last_error=hold.reply if hold else "",
         worker_seen_at=seen,
         worker_missing=waited > _WORKER_SILENT_AFTER and unattended and not held_back,
     )

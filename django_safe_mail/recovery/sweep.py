@@ -3,13 +3,14 @@
 from django.db.models import Q, QuerySet
 
 from ..conf import get_conf
-from ..delivery import shared
-from ..delivery.lane import Observer
-from ..lifecycle import clock, decisions, handoffs, store
-from ..lifecycle.changes import Change, change
-from ..lifecycle.databases import all_databases
-from ..models import EmailAttempt, EventKind, State
+from ..lifecycle import decisions, handoffs, store
+from ..lifecycle.changes import Change, Observer, change
+from ..models import EmailAttempt, EventKind, State, TransportState
 from ..models.attempt import WAITING_STATES
+from ..models.breaker import ALL_SENDERS
+from ..storage import clock, origin
+from ..storage.databases import all_databases, in_each
+from ..worker import due, transport_state
 
 _BATCH = 200
 
@@ -17,11 +18,13 @@ Mails = QuerySet[EmailAttempt]
 
 
 def stale_claims(database: str) -> Mails:
-    return EmailAttempt.objects.using(database).filter(state=State.CLAIMED, due_at__lte=clock.now())
+    return EmailAttempt.objects.using(database).filter(
+        state=State.CLAIMED, claim_expires_at__lte=clock.now()
+    )
 
 
 def overdue(database: str, state: State) -> Mails:
-    return EmailAttempt.objects.using(database).filter(state=state, expires_at__lte=clock.now())
+    return origin.local(database).filter(state=state, expires_at__lte=clock.now())
 
 
 def dismissable(database: str) -> Mails:
@@ -33,13 +36,39 @@ def dismissable(database: str) -> Mails:
 
 
 def sweep(observe: Observer = lambda changes: None) -> None:
-    for database in all_databases():
+    def sweep_one(database: str) -> None:
         _apply(stale_claims(database), handoffs.give_up_claim, observe)
         for state in WAITING_STATES:
             _apply(overdue(database, state), handoffs.expire, observe)
         _apply(dismissable(database), _dismiss, observe)
+
+    in_each(sweep_one)
     for name in get_conf().transports:
-        shared.set_fields(name, swept_at=clock.now())
+        transport_state.update(name, _swept)
+
+
+def _swept(state: TransportState) -> dict[str, object]:
+    """A sender whose mail has all gone, one way or another, is no longer held."""
+    conf = get_conf()
+    users = [name for name in conf.transports if conf.transports[state.name] in conf.routes(name)]
+
+    def has_mail(sender: str) -> bool:
+        return any(
+            any(
+                in_each(
+                    lambda db, name=name: due.waiting(db, name).filter(sender_key=sender).exists()
+                )
+            )  # type: ignore[misc]
+            for name in users
+        )
+
+    quiet_since = clock.now() - conf.overdue_after
+    breakers = {
+        sender: breaker
+        for sender, breaker in state.breakers.items()
+        if sender == ALL_SENDERS or breaker.tried_at > quiet_since or has_mail(sender)
+    }
+    return {"breakers": breakers, "swept_at": clock.now()}
 
 
 def possibly_sent_since_backup(database: str) -> Mails:

@@ -6,12 +6,12 @@ import factory
 from django.core.mail import EmailMessage, EmailMultiAlternatives
 
 from ..backends import OutboxBackend
-from ..delivery import wake
 from ..lifecycle import decisions, handoffs, store
 from ..lifecycle.changes import Change, close
 from ..models import EmailAttempt, EventKind, State
 from ..models.attempt import WAITING_STATES
 from ..options import mail_options
+from ..runners import wake
 from ..submission import send_later
 from ..transports.types import Outcome, Verdict
 
@@ -81,5 +81,5 @@ def _claim(attempt: EmailAttempt) -> Change | None:
 
 
 def _report(attempt: EmailAttempt, outcome: Outcome) -> Change | None:
-    assert attempt.token is not None
-    return handoffs.report(attempt, attempt.token, attempt.addresses(), outcome)
+    assert attempt.claim_token is not None
+    return handoffs.report(attempt, attempt.claim_token, attempt.addresses(), outcome)

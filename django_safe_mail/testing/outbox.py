@@ -11,10 +11,11 @@ from django.db import connections
 from django.test import TestCase, override_settings
 
 from ..conf import get_conf
-from ..delivery import broker
-from ..lifecycle import clock
-from ..recovery.reconcile import build_and_deliver, steps
+from ..recovery.reconcile import steps
+from ..runners import wake
+from ..storage import clock
 from ..values import duration
+from ..worker.loop import Worker
 from .provider import FakeProvider
 from .script import Arrival, ScriptedServer
 
@@ -41,7 +42,7 @@ class Outbox(ExitStack):
         transports = {"TRANSPORTS": dict.fromkeys(names, entry)}
         safe_mail = getattr(settings, "SAFE_MAIL", {}) | transports
         self.enter_context(override_settings(SAFE_MAIL=safe_mail, **outbox_as_backend()))
-        self.enter_context(mock.patch.object(broker, "enqueue"))
+        self.enter_context(mock.patch.object(wake, "get_runner", return_value=None))
         self.enter_context(mock.patch.object(clock, "seconds", partial(self._now, clock.seconds)))
         return self
 
@@ -52,11 +53,11 @@ class Outbox(ExitStack):
 
     def deliver(self) -> None:
         """Do a worker's job: build and send the mail that is due."""
-        _run(partial(build_and_deliver, inline=True))
+        _run(_deliver)
 
     def reconcile(self) -> None:
         """Do all that `reconcile_emails` does: sweep, ask the provider, alert, deliver, prune."""
-        for step in steps(lambda changes: None, inline=True).values():
+        for step in steps(deliver=_deliver).values():
             _run(step)
 
     def advance(self, by: float | timedelta) -> None:
@@ -72,6 +73,10 @@ def outbox_as_backend() -> dict[str, Any]:
     if django.VERSION >= (6, 1) and (mailers := getattr(settings, "MAILERS", None)):
         return {"MAILERS": {alias: {"BACKEND": _BACKEND} for alias in mailers}}
     return {"EMAIL_BACKEND": _BACKEND}
+
+
+def _deliver() -> None:
+    Worker(inline=True).run()
 
 
 def _run(step: Callable[[], object]) -> None:

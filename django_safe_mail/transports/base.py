@@ -10,13 +10,15 @@ from django.utils.crypto import salted_hmac
 from ..conf import TransportConf
 from ..exceptions import DeliveryRefused
 from ..message.thaw import ThawedMessage
-from ..text import describe, one_line
+from ..text import describe, one_line, only_codes
 from ..tracing import handoff_span
+from . import staging
 from .providers import Provider
 from .types import Answer, Handoff, Outcome, Verdict
 
 _SECRET_NAME = re.compile(r"pass|secret|token|api_?key|access_key", re.IGNORECASE)
 _ACCOUNT_NAME = re.compile(r"^(host|port|username|url|api_url|send_defaults|.*_params)$")
+_BEFORE_THE_CONTENT = ("start", "connect", "mail", "rcpt", "data")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 
 
@@ -25,6 +27,9 @@ class Transport:
 
     has_envelope = False
     """Whether it can send the same bytes to just some of the recipients."""
+    can_chain = False
+    """Whether it makes use of `Handoff.next_envelope`."""
+    default_connections = 8
 
     def __init__(self, conf: TransportConf, backend: Any, provider: Provider) -> None:
         self.conf = conf
@@ -63,9 +68,9 @@ class Transport:
         began = time.monotonic()
         if began >= handoff.deadline:
             return Outcome(Verdict.NOT_STARTED, "start", "The claim ran out before it was used.")
-        with handoff_span(handoff.message.fields["trace"]) as span:
+        with handoff_span(handoff.message.fields.trace) as span:
             try:
-                outcome = self._send(handoff)
+                outcome = staging.guarded(self._send, handoff)
             except DeliveryRefused as refusal:
                 verdict = Verdict.TEMPORARY if refusal.temporary else Verdict.PERMANENT
                 outcome = Outcome(verdict, "send", str(refusal))
@@ -74,10 +79,12 @@ class Transport:
             span.update(id=str(handoff.id), transport=self.conf.name)
             span.update(verdict=outcome.verdict.value, phase=outcome.phase)
         outcome.timings["total"] = round(time.monotonic() - began, 4)
-        outcome.reply = self.redact(outcome.reply)
+        may_quote = handoff.sensitive and outcome.phase not in _BEFORE_THE_CONTENT
+        clean = only_codes if may_quote else self.redact
+        outcome.reply = clean(outcome.reply)
         outcome.provider_id = self.redact(outcome.provider_id) if outcome.provider_id else ""
         for address, (verdict, reply, provider_id) in outcome.answers.items():
-            outcome.answers[address] = Answer(verdict, self.redact(reply), self.redact(provider_id))
+            outcome.answers[address] = Answer(verdict, clean(reply), self.redact(provider_id))
         return outcome
 
     def close(self) -> None:
@@ -103,7 +110,7 @@ class Transport:
 
     @staticmethod
     def require_unsealed(handoff: Handoff) -> None:
-        if handoff.message.fields["sealed"]:
+        if handoff.message.fields.sealed:
             raise DeliveryRefused("This transport would strip the signature or encryption.")
 
     @cached_property

@@ -14,9 +14,10 @@ from django.utils.module_loading import import_string
 
 from .. import values
 from ..conf import DEFAULT_TRANSPORT, TransportConf
+from ..django_internals import under_test
 from .base import Transport
-from .cautious import CautiousTransport
 from .gateway import GatewayBackend, GatewayTransport
+from .generic import GenericTransport
 from .providers import Provider, provider_class, provider_for_esp
 from .smtp import SmtpTransport
 
@@ -36,15 +37,15 @@ class TransportIsOutbox(ImproperlyConfigured):
 
 
 def make_transport(conf: TransportConf) -> Transport:
-    if _under_test() and not conf.live_in_tests:
-        return CautiousTransport(conf, locmem.EmailBackend(), Provider({}))
+    if under_test() and not conf.live_in_tests:
+        return GenericTransport(conf, locmem.EmailBackend(), Provider({}))
     return make_live_transport(conf)
 
 
 def make_live_transport(conf: TransportConf) -> Transport:
     backend = make_backend(conf)
     named = provider_class(conf.provider) if conf.provider else None
-    kind: type[Transport] = CautiousTransport
+    kind: type[Transport] = GenericTransport
     options = dict(vars(backend))
     if isinstance(backend, GatewayBackend):
         kind, named = GatewayTransport, named or provider_class("gateway")
@@ -107,11 +108,6 @@ def _only_real_mailer(mailers: dict[str, Any]) -> str:
     if len(real) != 1:
         raise ImproperlyConfigured('Set "MAILER" to the entry of MAILERS that really sends.')
     return real[0]
-
-
-def _under_test() -> bool:
-    """Whether Django's test environment is set up, by its own runner or by pytest-django."""
-    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
 
 
 def _is_plain_smtp(backend: Any) -> bool:

@@ -87,7 +87,7 @@ class GatewayBackend(BaseEmailBackend):
         for message in (message for message in email_messages if message.recipients()):
             frozen = freeze(message, attempt_id := uuid4(), get_conf().max_size)
             deadline = time.monotonic() + conf.timeout.total_seconds()
-            recipients = tuple(frozen.fields["recipients"])
+            recipients = tuple(frozen.fields.recipients)
             outcome = transport.send(Handoff(attempt_id, uuid4(), frozen, recipients, deadline))
             if outcome.verdict is Verdict.ACCEPTED:
                 sent += 1

@@ -142,7 +142,7 @@ class _Conversation:
         """MAIL, RCPT and DATA. Returns the refusal, unless the server now awaits the content."""
         recipients = self.handoff.recipients
         size = f" SIZE={len(self.raw)}" if self.wire.has_extn("size") else ""
-        commands = [f"MAIL FROM:<{self.handoff.message.fields['sender']}>{size}"]
+        commands = [f"MAIL FROM:<{self.handoff.message.fields.sender}>{size}"]
         commands += [*(f"RCPT TO:<{address}>" for address in recipients), "DATA"]
         replies = self._ask(commands)
 

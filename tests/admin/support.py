@@ -63,7 +63,7 @@ def select(client, action, *mails, query="", **fields):
 
 def end_try(mail, outcome):
     """Give a claimed mail this outcome."""
-    store.revise(mail, lambda now: handoffs.report(now, now.token, now.addresses(), outcome))
+    store.revise(mail, lambda now: handoffs.report(now, now.claim_token, now.addresses(), outcome))
     return fresh(mail)
 
 

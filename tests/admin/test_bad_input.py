@@ -4,8 +4,8 @@ from uuid import uuid4
 import pytest
 from django.core.mail import EmailMessage
 
-from django_safe_mail.delivery import shared
 from django_safe_mail.transports.types import Answer, Fate, Outcome, Verdict
+from django_safe_mail.worker import breaker, transport_state
 from tests.support import events, state
 
 from .support import decide, end_try, hear, report, select, url
@@ -24,7 +24,8 @@ def test_hostile_text_stays_text_on_every_page(make, staff):
     end_try(mail, Outcome(Verdict.UNKNOWN, "reply", MARKUP, answers=answers))
     decide(client, "dismiss", mail, note=MARKUP)
     hear(mail, address, Fate.BOUNCED, reply=MARKUP)
-    shared.set_fields("default", failures=1, last_error=MARKUP)
+    fault = breaker.Try(Outcome(Verdict.FAULT, "connect", MARKUP))
+    breaker.count(transport_state.read("default"), [fault], 1)
     for response in [
         client.get(url("changelist"), {"q": MARKUP}),
         client.get(url("change", mail.pk)),

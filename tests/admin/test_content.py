@@ -5,8 +5,9 @@ import pytest
 from django.core.mail import EmailMessage
 
 from django_safe_mail.admin import preview
-from django_safe_mail.lifecycle import contents, erasure
+from django_safe_mail.lifecycle import erasure
 from django_safe_mail.models import Content
+from django_safe_mail.storage import contents
 from tests.support import PAT, events
 
 from .support import PIXEL, page_of, rich_message, url, words

@@ -1,8 +1,8 @@
 import pytest
 
-from django_safe_mail.delivery import shared
-from django_safe_mail.lifecycle import clock
+from django_safe_mail.storage import clock
 from django_safe_mail.transports.types import Fate
+from django_safe_mail.worker import transport_state
 from tests.support import PAT, queue, state
 
 from .support import hear, report, url, words
@@ -89,7 +89,7 @@ def test_a_backlog_behind_a_live_worker_is_told_apart(smtp, overview):
     queue()
     smtp.advance(3600)
     assert "default No worker" in overview()
-    shared.set_fields("default", worker_seen_at=clock.now())
+    transport_state.set_fields("default", worker_seen_at=clock.now())
     assert "default Behind 1 for up to 60 min" in overview()
 
 

@@ -5,8 +5,8 @@ from django.contrib import admin
 from django.test import Client
 
 from django_safe_mail.admin.choices import CHOICES
-from django_safe_mail.delivery import shared
 from django_safe_mail.models import EmailAttempt
+from django_safe_mail.worker import transport_state
 from tests.support import state
 
 from .support import PERMISSIONS, buttons, page_of, rich_message, select, url
@@ -45,7 +45,7 @@ def visit(client, view, mail):
 
 def traces():
     mails = list(EmailAttempt.objects.values_list("pk", "version", "events"))
-    return sorted(mails), shared.read("default").paused
+    return sorted(mails), transport_state.read("default").paused
 
 
 @pytest.mark.parametrize("view", PATTERNS)

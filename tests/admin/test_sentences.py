@@ -6,10 +6,10 @@ import pytest
 from django.utils import timezone
 
 from django_safe_mail import resend
-from django_safe_mail.delivery import shared
 from django_safe_mail.lifecycle import decisions
 from django_safe_mail.models import State
 from django_safe_mail.transports.types import Answer, Fate, Outcome, Verdict
+from django_safe_mail.worker import transport_state
 from tests.support import PAT, SAM
 
 from .support import buttons, end_try, hear, page_of
@@ -82,7 +82,7 @@ def test_the_providers_news_is_told(make, reviewer, fates, sentence):
     [({"paused": True}, "once its transport is resumed"), ({"failures": 1}, "server works again")],
 )
 def test_waiting_mail_names_what_holds_it_up(make, reviewer, trouble, sentence):
-    shared.set_fields("default", **trouble)
+    transport_state.set_fields("default", **trouble)
     assert sentence in page_of(reviewer, make())
 
 

@@ -117,7 +117,7 @@ def test_a_connection_can_be_reused_as_with_smtp(smtp):
 def test_damaged_mail_is_refused_alone_and_a_newer_form_is_left(smtp, damage):
     damaged, newer, good = queue(), queue(), queue()
     Content.objects.filter(attempt=damaged).update(data=damage)
-    EmailAttempt.objects.filter(pk=newer.pk).update(form=2)
+    EmailAttempt.objects.filter(pk=newer.pk).update(format_version=2)
     smtp.reconcile()
     assert [state(mail) for mail in (damaged, newer, good)] == ["refused", "queued", "sent"]
     assert len(smtp.inbox) == 1

@@ -20,8 +20,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_safe_mail.conf import get_conf
-from django_safe_mail.lifecycle import contents
 from django_safe_mail.models import EmailAttempt
+from django_safe_mail.storage import contents
 from tests.support import MODERN, PAT, SAM, allows_deprecated, queue, queue_message, state
 
 pytestmark = allows_deprecated

@@ -12,9 +12,9 @@ from django.utils.functional import SimpleLazyObject
 
 import django_safe_mail
 from django_safe_mail import mail_options
-from django_safe_mail.lifecycle import clock
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.options import current_block
+from django_safe_mail.storage import clock
 from django_safe_mail.testing import FlakySmtpServer
 from tests.support import PAT, SAM, at_once, queue, state
 

@@ -5,7 +5,7 @@ import pytest
 from django.core.mail import EmailMessage
 
 from django_safe_mail import DecisionRefused, resend
-from django_safe_mail.lifecycle import contents
+from django_safe_mail.storage import contents
 from django_safe_mail.testing import FlakySmtpServer
 from tests.support import PAT, events, fresh, queue, queue_message, state
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from django_safe_mail.delivery import shared
 from django_safe_mail.lifecycle import decisions
 from django_safe_mail.testing.factories import EmailAttemptFactory
 from django_safe_mail.transports.lookup import LookupClient
+from django_safe_mail.worker import transport_state
 from tests.support import PAT, SAM, events, queue, state, statuses
 from tests.support.apis import FakeApi
 from tests.support.raw_smtp import RawSmtpServer
@@ -40,7 +40,7 @@ def spoiled(value):
 
 
 def deliver_one(outbox, *to):
-    shared.set_fields("default", failures=0, retry_at=None)
+    transport_state.set_fields("default", breakers={})
     mail = queue(*to)
     outbox.deliver()
     result = statuses(mail)

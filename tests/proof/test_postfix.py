@@ -7,7 +7,7 @@ import pytest
 import trustme
 from django.core.mail import EmailMessage
 
-from django_safe_mail.lifecycle import contents
+from django_safe_mail.storage import contents
 from tests.support import PAT, SAM, last_report, queue, queue_message, state, statuses, wait_for
 
 from .postfix import USERNAME, Postfix

@@ -12,6 +12,7 @@ from unittest import mock
 import pytest
 from django.core.mail import EmailMessage
 from django.db import transaction
+from django.db.models import Q
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -25,23 +26,23 @@ from hypothesis.stateful import (
 
 from django_safe_mail import mail_options, send_later
 from django_safe_mail.conf import get_conf
-from django_safe_mail.delivery import builders, ledger
-from django_safe_mail.delivery.ledger import Entry, Job
 from django_safe_mail.exceptions import DecisionRefused
 from django_safe_mail.lifecycle import (
-    clock,
-    contents,
     decisions,
     erasure,
     evidence,
     handoffs,
-    inquiries,
+    provider_checks,
     store,
 )
 from django_safe_mail.models import EmailAttempt, State, Status
 from django_safe_mail.models.attempt import UNSENT_STATES, UNSETTLED_STATES
 from django_safe_mail.recovery import retention, sweep
+from django_safe_mail.storage import clock, contents
 from django_safe_mail.transports.types import Evidence, Fate, Handoff, Verdict
+from django_safe_mail.worker import loop, recording
+from django_safe_mail.worker.loop import Worker
+from django_safe_mail.worker.recording import Answered, Entry, Job
 from tests.support import PAT, SAM
 
 from .model_server import ENDINGS, REPLAY_WINDOW, ModelServer
@@ -91,6 +92,7 @@ class Lifecycle(RuleBasedStateMachine):
         self.stack = ExitStack()
         self.stack.enter_context(mock.patch.object(clock, "seconds", self.seconds))
         self.stack.enter_context(transaction.atomic())
+        self.stack.enter_context(mock.patch.object(loop, "open_transactions", list))
         self.server = ModelServer()
         self.promises = {}
         self.second_copies_allowed = Counter()
@@ -148,7 +150,8 @@ class Lifecycle(RuleBasedStateMachine):
         with ExitStack() as stack:
             if not works:
                 stack.enter_context(mock.patch(f"{__name__}.letter", side_effect=ValueError))
-            builders.build(mail)
+            Worker([], inline=True, only=Q(pk=mail.pk)).run()
+        mail.refresh_from_db()
         if mail.state == State.CANCELLED:
             assert self.may_arrive(self.promises[mail.pk].occasion)
 
@@ -172,10 +175,10 @@ class Lifecycle(RuleBasedStateMachine):
         job, outcome = pick(self.results, index)
         if job.handoff.is_replay:
             hold, envelope = job.attempt.replay_until, job.handoff.recipients
-            end = partial(inquiries.end_replay, hold=hold, envelope=envelope, outcome=outcome)
+            end = partial(provider_checks.end_replay, hold=hold, envelope=envelope, outcome=outcome)
             evidence.revise_with_successors(job.attempt, end)
         else:
-            ledger.record([(job, outcome)], [])
+            recording.record([Answered(job, outcome)], [])
 
     @precondition(lambda self: self.in_state(State.QUEUED))
     @rule(index=picks, ending=endings, turned_away=refusals, reporter=reporters)
@@ -198,8 +201,8 @@ class Lifecycle(RuleBasedStateMachine):
         mail = copy(reading)
         if not (claim := handoffs.claim(mail, TIMEOUT, ACCOUNT)):
             return False
-        job = self._job(mail, claim.fields["token"], mail.addresses(Status.WAITING))
-        won, _ = ledger.record([], [Entry(claim, job)])
+        job = self._job(mail, claim.fields["claim_token"], mail.addresses(Status.WAITING))
+        won, _ = recording.record([], [Entry(claim, job)])
         self.unstarted += [job] * len(won)
         return bool(won)
 
@@ -234,9 +237,9 @@ class Lifecycle(RuleBasedStateMachine):
         mail = copy(pick(self.in_state(State.CLAIMED, State.UNCERTAIN), index))
         self.wait(DAY if next_day else 250, sweeps=True)
         mail.refresh_from_db()
-        envelope = inquiries.replay_envelope(mail, ACCOUNT, REPLAY_WINDOW)
-        if envelope and store.commit([inquiries.begin_replay(mail, TIMEOUT)]):
-            self.unstarted.append(self._job(mail, mail.token, envelope, is_replay=True))
+        envelope = provider_checks.replay_envelope(mail, ACCOUNT, REPLAY_WINDOW)
+        if envelope and store.commit([provider_checks.begin_replay(mail, TIMEOUT)]):
+            self.unstarted.append(self._job(mail, mail.claim_token, envelope, is_replay=True))
             if not stalls:
                 self._finish_newest(ending, {}, reporter)
 
@@ -246,7 +249,7 @@ class Lifecycle(RuleBasedStateMachine):
         """The provider's search lags behind, so it finds only the `indexed` addresses."""
         mail = pick(self.in_state(State.UNCERTAIN), index)
         found = [Evidence(a) for a in sorted(indexed) if self.server.copies[mail.pk, a]]
-        end = partial(inquiries.end_lookup, found=found, failure="", counts=True)
+        end = partial(provider_checks.end_lookup, found=found, failure="", counts=True)
         evidence.revise_with_successors(mail, end)
 
     @precondition(lambda self: self.server.copies)
@@ -343,9 +346,8 @@ class Lifecycle(RuleBasedStateMachine):
 
 
 @pytest.fixture(autouse=True)
-def _outbox(outbox_in_memory, configure, monkeypatch):
+def _outbox(outbox_in_memory, configure):
     configure(RETRY_DELAYS=[60])
-    monkeypatch.setattr(ledger, "_OUTCOME_PATIENCE", 0)  # a database error fails, and never hangs
 
 
 def test_the_promise_holds_in_any_order_of_events():

@@ -29,7 +29,7 @@ def test_one_line_for_each_transition_and_nothing_personal(
     assert (facts[-1]["phase"], facts[-1]["code"], "total_ms" in facts[-1]) == ("rcpt", 550, True)
     logged = repr([vars(record) for record in ours])
     assert "LookupError" in logged
-    for secret in (PAT, "Private", str(fresh(mail).token)):
+    for secret in (PAT, "Private", str(fresh(mail).claim_token)):
         assert secret not in logged
 
 

@@ -107,7 +107,7 @@ def test_look_ups_back_off_until_their_budget_is_spent(outbox_to):
     for _ in range(14):
         outbox.advance(86400)
         outbox.reconcile()
-    assert (len(events(mail, "looked_up")), fresh(mail).due_at) == (10, None)
+    assert (len(events(mail, "looked_up")), fresh(mail).check_at) == (10, None)
 
 
 def test_a_429_on_a_look_up_holds_back_the_others(outbox_to):

@@ -4,7 +4,7 @@ import pytest
 
 from django_safe_mail import DecisionRefused, resend
 from django_safe_mail.actions import set_paused
-from django_safe_mail.lifecycle import decisions, inquiries, store
+from django_safe_mail.lifecycle import decisions, provider_checks, store
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FakeProvider
 from tests.support import events, fresh, queue, state
@@ -101,7 +101,7 @@ def test_a_replay_counts_against_the_rate(outbox_to):
 
 def test_a_replay_under_way_keeps_resend_and_dismiss_out_until_it_expires(outbox):
     mail = lose_answer(outbox)
-    store.commit([inquiries.begin_replay(fresh(mail), timedelta(seconds=30))])
+    store.commit([provider_checks.begin_replay(fresh(mail), timedelta(seconds=30))])
     for decide in (resend, decisions.dismiss):
         with pytest.raises(DecisionRefused, match="being asked"):
             decide(mail)

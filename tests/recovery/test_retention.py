@@ -5,9 +5,9 @@ import pytest
 from django.apps import apps
 
 from django_safe_mail import DecisionRefused, erase_address, resend
-from django_safe_mail.lifecycle import contents
 from django_safe_mail.models import Content, EmailAttempt, Event, SearchTerm, UsedKey
 from django_safe_mail.recovery import retention
+from django_safe_mail.storage import contents
 from django_safe_mail.testing.factories import EmailAttemptFactory
 from tests.support import PAT, SAM, fresh, queue, state
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
 from django_safe_mail import resend
-from django_safe_mail.lifecycle import clock, decisions
+from django_safe_mail.lifecycle import decisions
+from django_safe_mail.storage import clock
 from django_safe_mail.testing.factories import EmailAttemptFactory
 from tests.support import PAT, SAM, events, fresh, queue, state, statuses
 from tests.support.apis import FakeApi

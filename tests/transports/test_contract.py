@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_safe_mail import get_status
-from django_safe_mail.delivery import shared
 from django_safe_mail.models import Event
+from django_safe_mail.worker import transport_state
 from tests.support import fresh, last_report, queue, state
 from tests.support.apis import APIS, KEY, FakeApi
 from tests.support.raw_smtp import drip
@@ -106,7 +106,7 @@ def test_garbage_is_never_a_refusal_unless_it_is_a_4xx_and_never_a_second_post(o
     def check(status, body):
         fake.sends.clear()
         fake.on_send = lambda request: request.reply(status, body)
-        shared.set_fields("default", failures=0, retry_at=None)
+        transport_state.set_fields("default", breakers={})
         mail = queue()
         outbox.deliver()
         possible = {200: {"sent"}, 202: {"sent"}, 400: {"refused"}}.get(status, set())

@@ -11,9 +11,9 @@ from django.core.mail import EmailMessage
 
 from django_safe_mail import DeliveryRefused, DeliveryUncertain
 from django_safe_mail.backends import GatewayBackend
-from django_safe_mail.delivery import shared
-from django_safe_mail.lifecycle import clock
+from django_safe_mail.storage import clock
 from django_safe_mail.testing import FakeProvider
+from django_safe_mail.worker import transport_state
 from tests.caller.test_fidelity import CASES, PNG
 from tests.support import (
     PAT,
@@ -40,7 +40,7 @@ def test_the_request(outbox):
     outbox.deliver()
     (request,) = outbox.server.sends
     assert request.headers["Authorization"] == f"Bearer {KEY}"
-    assert request.headers["Idempotency-Key"] == str(fresh(mail).token)
+    assert request.headers["Idempotency-Key"] == str(fresh(mail).claim_token)
     assert request.headers["X-Correlation-Id"] == str(mail.pk)
     image = {"name": None, "type": "image/png", "content_id": "logo"}
     assert json.loads(request.body) == {
@@ -122,7 +122,11 @@ def test_retry_after_may_be_a_date(outbox):
     outbox.server.on_send = lambda request: request.reply(429, {}, later)
     queue()
     outbox.deliver()
-    assert 500 < (shared.read("default").retry_at - clock.now()).total_seconds() <= 601
+    assert (
+        500
+        < (transport_state.read("default").holds["*"].probe_at - clock.now()).total_seconds()
+        <= 601
+    )
 
 
 def test_a_503_slows_the_transport_so_that_a_backlog_does_not_turn_to_doubt(outbox):

@@ -58,7 +58,7 @@ def test_resend_gets_a_replay_under_the_same_key(outbox_to):
     first, replay = outbox.inbox
     assert state(mail) == "sent"
     assert first.content == replay.content
-    assert first.message["Resend-Idempotency-Key"] == str(mail.token)
+    assert first.message["Resend-Idempotency-Key"] == str(mail.claim_token)
 
 
 def test_a_look_up_settles_a_relays_doubt(outbox_to, enter, override):

@@ -19,7 +19,7 @@ TIMEOUT = timedelta(seconds=120)
 
 
 def report(mail, verdict, token=None):
-    outcome, token = Outcome(verdict, "reply"), token or mail.token
+    outcome, token = Outcome(verdict, "reply"), token or mail.claim_token
     return revise_with_successors(mail, lambda m: handoffs.report(m, token, [PAT], outcome))
 
 
@@ -60,7 +60,7 @@ def test_late_proof_of_not_sent_does_not_count_after_a_replay(smtp):
     mail = EmailAttemptFactory(state="claimed", to=[PAT])
     smtp.advance(241)
     smtp.reconcile()
-    EmailAttempt.objects.update(replay_until=mail.created_at)
+    EmailAttempt.objects.update(was_replayed=True)
     report(mail, Verdict.TEMPORARY)
     assert state(mail) == "uncertain"
 
@@ -82,12 +82,6 @@ def test_the_database_rejects_a_state_without_its_marks(smtp, new_state):
     queue()
     with pytest.raises(IntegrityError), transaction.atomic():
         EmailAttempt.objects.update(state=new_state)
-
-
-def test_events_are_never_rewritten(smtp):
-    (event,) = events(EmailAttemptFactory(state="claimed"))
-    with pytest.raises(ValueError, match="never rewritten"):
-        event.save()
 
 
 @pytest.mark.django_db(transaction=True)

@@ -15,9 +15,9 @@ from django_q.models import OrmQ, Task
 from django_q.tasks import async_task
 
 from django_safe_mail import send_later
-from django_safe_mail.delivery import shared
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FlakySmtpServer
+from django_safe_mail.worker import transport_state
 from tests.support import PAT, SAM, queue, state, wait_for
 from tests.support.builders import slow_report
 from tests.support.project import Project
@@ -32,7 +32,7 @@ def states():
 
 
 def leases():
-    return shared.read("default").leases
+    return transport_state.read("default").leases
 
 
 class Slow(FlakySmtpServer):

@@ -42,8 +42,8 @@ def recover(project, after=241):
     [
         ("before", "lifecycle.building.finish", "sent", 1),
         ("after", "lifecycle.building.finish", "sent", 1),
-        ("before", "delivery.ledger.record", "sent", 1),
-        ("before", "delivery.pool.Pool.start", "uncertain", 0),
+        ("before", "worker.recording.record", "sent", 1),
+        ("before", "worker.senders.Pool.start", "uncertain", 0),
         ("before", "transports.smtp._Conversation._upload", "uncertain", 0),
         ("after", "transports.smtp._Conversation._upload", "uncertain", 1),
         ("before", "lifecycle.handoffs.report", "uncertain", 1),
@@ -100,8 +100,8 @@ def test_a_kill_during_a_replay(transactional_db, enter, tmp_path, when):
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_a_kill_during_a_sweep(project, when):
     mail = EmailAttemptFactory(state="claimed")
-    EmailAttempt.objects.update(due_at=mail.created_at)
-    fault = ["SIGKILL", when, "lifecycle.sql.swap"]
+    EmailAttempt.objects.update(claim_expires_at=mail.created_at)
+    fault = ["SIGKILL", when, "storage.sql.swap"]
     assert project.run("reconcile_emails", fault=fault) == -signal.SIGKILL
     recover(project)
     assert (state(mail), len(events(mail, "stale")), project.server.inbox) == ("uncertain", 1, [])
@@ -110,7 +110,9 @@ def test_a_kill_during_a_sweep(project, when):
 def test_a_builder_that_kills_its_worker_runs_out_of_tries(project, configure):
     configure(RETRY_DELAYS=[])
     mail = send_later(report)
-    project.run("reconcile_emails", fault=["SIGKILL", "before", "message.recipe.Recipe.built"])
+    project.run(
+        "reconcile_emails", fault=["SIGKILL", "before", "message.builder_call.BuilderCall.built"]
+    )
     recover(project)
     assert (state(mail), project.server.inbox) == ("refused", [])
 

@@ -2,9 +2,9 @@ from itertools import pairwise
 
 from django_safe_mail import get_status
 from django_safe_mail.actions import set_paused
-from django_safe_mail.delivery import shared
-from django_safe_mail.lifecycle import clock
+from django_safe_mail.storage import clock
 from django_safe_mail.testing import FlakySmtpServer
+from django_safe_mail.worker import transport_state
 from tests.support import PAT, SAM, events, fresh, last_report, queue, state
 from tests.support.raw_smtp import RawSmtpServer
 
@@ -44,7 +44,12 @@ def test_a_ten_minute_outage_costs_nothing_and_the_backlog_drains(smtp, configur
     mails, pauses, began = [queue() for _ in range(30)], [], clock.now()
     while (clock.now() - began).total_seconds() < 600:
         smtp.reconcile()
-        pauses.append(max(0, (shared.read("default").retry_at - clock.now()).total_seconds()))
+        pauses.append(
+            max(
+                0,
+                (transport_state.read("default").holds["*"].probe_at - clock.now()).total_seconds(),
+            )
+        )
         smtp.advance(pauses[-1])
     assert {state(mail) for mail in mails} == {"queued"}
     assert 50 < max(pauses) <= 60
@@ -81,7 +86,7 @@ def test_a_server_that_caps_connections_is_no_outage(outbox_to):
     for _ in range(30):
         queue()
     outbox.deliver()
-    assert (len(outbox.inbox), shared.read("default").failures) == (30, 0)
+    assert (len(outbox.inbox), transport_state.read("default").holds) == (30, {})
 
 
 def test_a_paused_transport_holds_its_mail(smtp):

@@ -12,8 +12,8 @@ from django_q.tasks import async_task
 
 from django_safe_mail import send_later, tasks
 from django_safe_mail.apps import schedule_sweep
-from django_safe_mail.delivery import broker
-from django_safe_mail.lifecycle import clock
+from django_safe_mail.runners import django_q
+from django_safe_mail.storage import clock
 from django_safe_mail.testing import FakeProvider
 from tests.support import PAT, queue, state, wait_for
 from tests.support.builders import report
@@ -62,7 +62,7 @@ def test_a_broker_that_is_down_does_not_reach_the_request(live, monkeypatch, cap
     def refuse(*args, **kwargs):
         raise ConnectionRefusedError
 
-    monkeypatch.setattr(broker, "async_task", refuse)
+    monkeypatch.setattr(django_q, "async_task", refuse)
     queue()
     monkeypatch.setattr(Conf, "ORM", None)
     send_later(report)

@@ -8,9 +8,9 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 from django.core.serializers.json import DjangoJSONEncoder
 
-from ...lifecycle.databases import all_databases, find
 from ...models import EmailAttempt
 from ...recovery.status import DAYS, OutboxStatus, TransportStatus, get_status
+from ...storage.databases import all_databases, find
 from ...text import one_line, reply_code
 
 _IMPERSONAL = ("verdict", "phase", "timings", "result", "fate", "content_differed", "successor")

@@ -6,14 +6,13 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from ...conf import get_conf
-from ...delivery import backlog, builders
-from ...lifecycle import clock
 from ...lifecycle.changes import Change
-from ...lifecycle.databases import all_databases
 from ...models import State
 from ...models.attempt import SETTLED_STATES, WAITING_STATES
-from ...recovery import inquiry, retention, sweep
-from ...recovery.reconcile import attempt_step, steps
+from ...recovery import provider_checks, reconcile, retention, sweep
+from ...storage import clock
+from ...storage.databases import all_databases
+from ...worker import builders, due
 
 _ROUTINE = {State.SENT, State.CANCELLED}
 
@@ -43,7 +42,7 @@ class Command(BaseCommand):
         if restored:
             sweep.distrust_backup(self._count)
         else:
-            failed = [d for d, step in steps(self._count).items() if not attempt_step(d, step)]
+            failed = reconcile.run(reconcile.steps(self._count))
         has_news = restored or self._counts.keys() - _ROUTINE
         if self._on_terminal:
             self.stdout.write(f"\r{self._summary()}\x1b[K")
@@ -72,14 +71,14 @@ class Command(BaseCommand):
                 at_risk = sweep.possibly_sent_since_backup(db).exclude(state=State.UNCERTAIN)
                 totals["would become uncertain"] += at_risk.count()
                 continue
-            due = {"due_at__lte": clock.now(), "expires_at__gt": clock.now()}
+            is_due = {"due_at__lte": clock.now(), "expires_at__gt": clock.now()}
             totals["would become uncertain"] += sweep.stale_claims(db).count()
             totals["would expire"] += sum(sweep.overdue(db, s).count() for s in WAITING_STATES)
             totals["would be dismissed"] += sweep.dismissable(db).count()
-            totals["due to be built"] += builders.waiting(db).filter(**due).count()
+            totals["due to be built"] += builders.waiting(db).filter(**is_due).count()
             for name in get_conf().transports:
-                totals["due to be sent"] += backlog.waiting(db, name).filter(**due).count()
-                totals["due to be asked about"] += inquiry.due(db, name).count()
+                totals["due to be sent"] += due.waiting(db, name).filter(**is_due).count()
+                totals["due to be asked about"] += provider_checks.due(db, name).count()
             totals["would lose their content"] += retention.old_content(db).count()
             totals["would be deleted"] += retention.old_history(db).count()
         lines = [f"{count} {what}" for what, count in totals.items() if count]

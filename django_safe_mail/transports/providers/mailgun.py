@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
+from ...message.frozen import Fields
 from ..lookup import LookupClient
 from ..types import Evidence, Fate, Handoff, Lookup, Verdict
 from .base import CORRELATION_KEY, Provider
@@ -24,11 +25,11 @@ class Mailgun(Provider):
         super().stamp(message, handoff)
         # Its events can be searched by Message-ID, and not by metadata.
         if not any(name.lower() == "message-id" for name in message.extra_headers):
-            message.extra_headers["Message-ID"] = handoff.message.fields["message_id"]
+            message.extra_headers["Message-ID"] = handoff.message.fields.message_id
 
     def look_up(self, client: LookupClient, lookup: Lookup) -> Iterator[Evidence]:
         fields = lookup.message.fields
-        message_id = fields["message_id"].strip("<>")
+        message_id = fields.message_id.strip("<>")
         events_url = self.url(f"{quote(self._domain(fields), safe='')}/events")
         url, params = events_url, {"message-id": message_id, "limit": 300}
         for _ in range(_MOST_PAGES):
@@ -43,11 +44,11 @@ class Mailgun(Provider):
             # Only the cursor is taken from the reply, so that the key goes to no other host.
             url, params = f"{events_url}/{following.rpartition('/')[2]}", {}
 
-    def _domain(self, fields: dict[str, Any]) -> str:
-        extras = fields["extras"]
+    def _domain(self, fields: Fields) -> str:
+        extras = fields.extras
         return str(
             (extras.get("esp_extra") or {}).get("sender_domain")
             or (extras.get("envelope_sender") or "").rpartition("@")[2]
             or self.options.get("sender_domain")
-            or fields["sender"].rpartition("@")[2]
+            or fields.sender.rpartition("@")[2]
         )

@@ -47,11 +47,11 @@ class Postmark(Provider):
 
     def _stream(self, lookup: Lookup) -> str:
         fields = lookup.message.fields
-        headers = {name.lower(): value for name, value in fields["headers"].items()}
+        headers = {name.lower(): value for name, value in fields.headers.items()}
         defaults = self.options.get("send_defaults", {})
         return str(
             headers.get("x-pm-message-stream")
-            or (fields["extras"].get("esp_extra") or {}).get("MessageStream")
+            or (fields.extras.get("esp_extra") or {}).get("MessageStream")
             or defaults.get("esp_extra", {}).get("MessageStream")
             or self.options.get("message_stream")
             or "outbound"

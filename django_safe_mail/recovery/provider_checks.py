@@ -2,27 +2,29 @@
 
 import math
 import time
+from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
 
 from django.db.models import QuerySet
 
 from ..conf import TransportConf, get_conf
-from ..delivery import shared
-from ..delivery.lane import Observer
-from ..delivery.leases import Lease
-from ..delivery.ledger import persist
-from ..delivery.stopping import DeferredStop
-from ..lifecycle import clock, contents, evidence, handoffs, inquiries, store
-from ..lifecycle.changes import Change
-from ..lifecycle.databases import all_databases
+from ..lifecycle import evidence, handoffs, provider_checks, store
+from ..lifecycle.changes import Change, Observer
 from ..logs import log_failure
-from ..message.frozen import FORM_VERSION, FrozenMessage
+from ..message.frozen import FORMAT_VERSION, FrozenMessage
 from ..models import EmailAttempt, State, Status
+from ..models.breaker import ALL_SENDERS, Cause
+from ..storage import clock, contents, origin
+from ..storage.databases import all_databases, in_each
 from ..text import describe
 from ..transports.factory import make_transport
 from ..transports.lookup import LookupClient, LookupFailed
 from ..transports.types import Evidence, Handoff, Lookup, Verdict
+from ..worker import breaker, limits, transport_state
+from ..worker.limits import Lease
+from ..worker.recording import retry_on_db_error
+from ..worker.stopping import Stop
 
 _LONGEST_REPLAY = timedelta(seconds=30)
 _LONGEST_RATE_WAIT = 5
@@ -31,12 +33,14 @@ _LEASE_SECONDS = 60
 
 
 def due(database: str, transport: str) -> QuerySet[EmailAttempt]:
-    uncertain = EmailAttempt.objects.using(database).uncertain().filter(transport=transport)
-    return uncertain.filter(due_at__lte=clock.now(), form__lte=FORM_VERSION).order_by("due_at")
+    uncertain = origin.local(database).filter(state=State.UNCERTAIN, handoff_transport=transport)
+    return uncertain.filter(check_at__lte=clock.now(), format_version__lte=FORMAT_VERSION).order_by(
+        "check_at"
+    )
 
 
 def is_due(transport: str) -> bool:
-    return any(due(database, transport).exists() for database in all_databases())
+    return any(in_each(lambda database: due(database, transport).exists()))
 
 
 def can_ask(transport: str) -> bool:
@@ -48,7 +52,10 @@ def can_ask(transport: str) -> bool:
 
 
 def inquire(
-    conf: TransportConf, observe: Observer = lambda changes: None, seconds: float = math.inf
+    conf: TransportConf,
+    observe: Observer = lambda changes: None,
+    seconds: float = math.inf,
+    stop: Stop | None = None,
 ) -> bool:
     """Returns whether it stopped only because its time was up."""
     if not is_due(conf.name):
@@ -57,14 +64,14 @@ def inquire(
     lease = Lease(conf.name, "inquire", seconds=_LEASE_SECONDS)
     ends_at = time.monotonic() + seconds
     inquiry = _Inquiry(conf, observe)
-    with DeferredStop() as stop:
+    with nullcontext(stop) if stop else Stop() as stopping:
         try:
             for database in all_databases():
                 for attempt_id in list(due(database, conf.name).values_list("pk", flat=True)):
                     state = lease.take()
                     resting = state.ask_again_at and state.ask_again_at > clock.now()
                     if (
-                        stop
+                        stopping.is_asked
                         or resting
                         or not lease.is_held
                         or inquiry.failures >= _FAILURES_IN_A_ROW
@@ -95,7 +102,9 @@ class _Inquiry:
 
     def ask_about(self, attempt: EmailAttempt) -> None:
         transport = self._transport
-        envelope = inquiries.replay_envelope(attempt, transport.account, transport.replay_window)
+        envelope = provider_checks.replay_envelope(
+            attempt, transport.account, transport.replay_window
+        )
         can_look_up = transport.provider.can_look_up
         message = contents.message_of(attempt) if envelope or can_look_up else None
         if message and envelope:
@@ -103,7 +112,7 @@ class _Inquiry:
                 may_go = handoffs.is_still_valid(attempt)
             except Exception as error:
                 log_failure(f"still_valid for {attempt.pk}", error)
-                self._write(inquiries.put_off(attempt, "still_valid raised an error."))
+                self._write(provider_checks.put_off(attempt, "still_valid raised an error."))
                 return
             if may_go:
                 replayed = self._replay(attempt, message, envelope)
@@ -113,7 +122,7 @@ class _Inquiry:
         if message and can_look_up:
             self._look_up(attempt, message, counts=True)
         else:
-            self._write(inquiries.stop_asking(attempt))
+            self._write(provider_checks.stop_asking(attempt))
 
     def _replay(
         self, attempt: EmailAttempt, message: FrozenMessage, envelope: tuple[str, ...]
@@ -122,43 +131,65 @@ class _Inquiry:
         if not self._wait_for_turn():
             return None
         assert self._transport.replay_window is not None
-        assert attempt.token is not None
-        closes_at = inquiries.replay_closes_at(attempt, self._transport.replay_window)
+        assert attempt.claim_token is not None
+        closes_at = provider_checks.replay_closes_at(attempt, self._transport.replay_window)
         began = time.monotonic()
         left = min(self._timeout, min(closes_at, attempt.expires_at) - clock.now())
-        if not self._write(inquiries.begin_replay(attempt, self._timeout)):
+        if not self._write(provider_checks.begin_replay(attempt, self._timeout)):
             return None
         deadline = began + left.total_seconds()
         outcome = self._transport.send(
-            Handoff(attempt.pk, attempt.token, message, envelope, deadline, True)
+            Handoff(
+                attempt.pk,
+                attempt.claim_token,
+                message,
+                envelope,
+                deadline,
+                True,
+                attempt.sensitive,
+            )
         )
         if outcome.verdict is Verdict.FAULT:
-            shared.back_off(self._conf.name, outcome)
+            breaker.count(transport_state.read(self._conf.name), [breaker.Try(outcome)], 1)
         self._count(
             failed=outcome.verdict in (Verdict.FAULT, Verdict.UNKNOWN), wait=outcome.retry_after
         )
         rule = partial(
-            inquiries.end_replay, hold=attempt.replay_until, envelope=envelope, outcome=outcome
+            provider_checks.end_replay,
+            hold=attempt.replay_until,
+            envelope=envelope,
+            outcome=outcome,
         )
         return self._record(attempt, rule)
 
     def _wait_for_turn(self) -> bool:
-        state = shared.read(self._conf.name)
+        state = transport_state.read(self._conf.name)
         while not state.paused:
-            if opens_at := shared.opens_at(self._conf, state):
+            hold = state.holds.get(ALL_SENDERS)
+            back_off = hold.probe_at if hold and hold.cause == Cause.FAULT else None
+            if opens_at := max(
+                filter(None, [back_off, limits.next_turn_at(self._conf, state)]), default=None
+            ):
                 if (wait := (opens_at - clock.now()).total_seconds()) > _LONGEST_RATE_WAIT:
                     return False
                 time.sleep(max(wait, 0))
             if not self._conf.rate:
                 return True
-            granted, state = shared.take_turns(self._conf, 1)
+            granted, state = limits.take_turns(self._conf, 1)
             if granted:
                 return True
         return False
 
     def _look_up(self, attempt: EmailAttempt, message: FrozenMessage, *, counts: bool) -> None:
         since = attempt.handoff_started_at or attempt.created_at
-        lookup = Lookup(attempt.pk, attempt.addresses(Status.UNKNOWN), message, since)
+        lookup = Lookup(
+            attempt.pk,
+            attempt.addresses(Status.UNKNOWN),
+            message,
+            since,
+            attempt.claim_token,
+            not attempt.awaits_result,
+        )
         found: list[Evidence] = []
         failure, wait = "", None
         try:
@@ -171,13 +202,14 @@ class _Inquiry:
         self._count(failed=bool(failure), wait=wait)
         failure = self._transport.redact(failure)
         self._record(
-            attempt, partial(inquiries.end_lookup, found=found, failure=failure, counts=counts)
+            attempt,
+            partial(provider_checks.end_lookup, found=found, failure=failure, counts=counts),
         )
 
     def _count(self, *, failed: bool, wait: float | None) -> None:
         self.failures = self.failures + 1 if failed else 0
         if failed and wait is not None:
-            shared.set_fields(
+            transport_state.set_fields(
                 self._conf.name, ask_again_at=clock.now() + timedelta(seconds=wait or 1)
             )
 
@@ -187,6 +219,10 @@ class _Inquiry:
         return bool(won)
 
     def _record(self, attempt: EmailAttempt, rule: store.Rule) -> EmailAttempt:
-        made = persist(lambda: evidence.revise_with_successors(attempt, rule), _LEASE_SECONDS)
+        made = retry_on_db_error(
+            lambda: evidence.revise_with_successors(attempt, rule), _LEASE_SECONDS
+        )
         self._observe([made] if made else [])
+        if made and made.after == State.SENT:
+            breaker.end_doubt(self._conf.name)
         return made.attempt if made else attempt

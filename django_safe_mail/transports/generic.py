@@ -4,7 +4,7 @@ from .base import Transport
 from .types import Handoff, Outcome, Verdict
 
 
-class CautiousTransport(Transport):
+class GenericTransport(Transport):
     """Any Django backend. It does not say how far it got, so nearly every failure is doubt."""
 
     _is_open = False

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.dispatch import Signal
 
-from .. import signals
-from ..logs import logger
-from ..models import EmailAttempt, State
-from ..options import without_options
-from ..text import reply_code
-from .changes import Change
+from . import signals
+from .logs import logger
+from .models import EmailAttempt, State
+from .options import without_options
+from .storage import watchdog
+from .text import reply_code
+
+if TYPE_CHECKING:
+    from .lifecycle.changes import Change
 
 _ON_ENTERING = {
     State.SENT.value: signals.sent,
@@ -26,7 +29,7 @@ def announce_new(attempts: Iterable[EmailAttempt]) -> None:
         _send(signals.queued, attempt)
 
 
-def announce(changes: Iterable[Change]) -> None:
+def announce(changes: Iterable["Change"]) -> None:
     for change in changes:
         moved = change.after != change.before
         alarming = moved and change.after in (State.UNCERTAIN, State.REFUSED)
@@ -41,11 +44,11 @@ def announce(changes: Iterable[Change]) -> None:
 
 def _send(signal: Signal, attempt: EmailAttempt) -> None:
     if signal.receivers:
-        with without_options():
+        with without_options(), watchdog.paused():
             signal.send_robust(EmailAttempt, attempt=attempt)
 
 
-def _facts(change: Change) -> dict[str, Any]:
+def _facts(change: "Change") -> dict[str, Any]:
     """Only words of our own and numbers: a server's reply can quote an address."""
     facts: dict[str, Any] = {"event": change.kind.value, "was": str(change.before)}
     facts["state"] = str(change.after)
@@ -60,6 +63,10 @@ def _facts(change: Change) -> dict[str, Any]:
 
 def _log(level: int, attempt: EmailAttempt, facts: dict[str, Any]) -> None:
     if logger.isEnabledFor(level):
-        facts = {"id": str(attempt.pk), "transport": attempt.transport, **facts}
+        facts = {
+            "id": str(attempt.pk),
+            "transport": attempt.handoff_transport or attempt.transport,
+            **facts,
+        }
         line = " ".join(f"{name}={str(value).replace(' ', '_')}" for name, value in facts.items())
         logger.log(level, "%s", line, extra={"safe_mail": facts})

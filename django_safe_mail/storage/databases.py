@@ -1,13 +1,35 @@
-from collections.abc import Callable, Iterable
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 from uuid import UUID
 
 from django.conf import settings
-from django.db import connections, router, transaction
+from django.db import Error as DatabaseError
+from django.db import (
+    InterfaceError,
+    InternalError,
+    OperationalError,
+    connections,
+    router,
+    transaction,
+)
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from ..django_internals import is_test_case_block
+from ..logs import log_failure
 from ..models import EmailAttempt, OutboxDatabase
+
+# InternalError is what PostgreSQL raises while it is read-only, in a failover.
+PASSING_ERRORS = (OperationalError, InterfaceError, InternalError)
+_LOG_EVERY = 30
+
+Result = TypeVar("Result")
+
+_down_until: dict[str, float] = {}
+_logged_until: dict[str | None, float] = {}
 
 
 def home() -> str:
@@ -46,9 +68,7 @@ def find_all(ids: Iterable[object]) -> list[EmailAttempt]:
 def in_transaction(connection: BaseDatabaseWrapper) -> bool:
     """The transaction in which Django's TestCase wraps a test does not count."""
     if connection.in_atomic_block:
-        return not all(
-            getattr(block, "_from_testcase", False) for block in connection.atomic_blocks
-        )
+        return not all(map(is_test_case_block, connection.atomic_blocks))
     return connection.connection is not None and not connection.autocommit
 
 
@@ -60,6 +80,36 @@ def awaited_by(database: str) -> list[str]:
     """Mail cannot join a transaction on another database, so it waits for that one to commit."""
     in_progress = open_transactions()
     return [] if database in in_progress else in_progress
+
+
+def in_each(
+    action: Callable[[str], Result], skip: Collection[str] = (), only: Collection[str] | None = None
+) -> list[Result]:
+    """Do it in each database. One that is down holds up no other, unless it is home."""
+    results = []
+    for alias in all_databases() if only is None else only:
+        if alias in skip or (began := time.monotonic()) < _down_until.get(alias, 0):
+            continue
+        try:
+            results.append(action(alias))
+        except PASSING_ERRORS as error:
+            if alias == home():
+                raise
+            recover_from(error, alias)
+            # One that takes long to fail, as behind a firewall, is tried the more rarely.
+            _down_until[alias] = time.monotonic() + 20 * (time.monotonic() - began)
+    return results
+
+
+def recover_from(error: Exception, alias: str | None = None) -> None:
+    """Have the next call reconnect: even a connection that works may lead to a demoted primary."""
+    if time.monotonic() >= _logged_until.get(alias, 0):
+        _logged_until[alias] = time.monotonic() + _LOG_EVERY
+        log_failure("A database call, which will be repeated,", error, logging.WARNING)
+    for connection in connections.all(initialized_only=True):
+        if alias in (None, connection.alias) and not connection.in_atomic_block:
+            with suppress(DatabaseError):  # MySQL's driver objects if it is closed already
+                connection.close()
 
 
 def after_commits(aliases: list[str], action: Callable[[], object]) -> None:

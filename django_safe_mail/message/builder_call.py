@@ -13,7 +13,7 @@ from .. import values
 from ..tracing import continued_trace, current_trace
 
 
-class Recipe(NamedTuple):
+class BuilderCall(NamedTuple):
     builder: str
     arguments: list[Any]
     language: str | None

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from ..models import EmailAttempt, EventKind, State, Status
+from ..storage import clock
 from ..transports.types import Evidence, Outcome, Verdict
-from . import clock
 from .changes import Change, change, jittered
-from .evidence import weigh
+from .evidence import apply_evidence
 from .handoffs import fingerprint, outcome_detail
 
 _PAUSES = [timedelta(minutes=m) for m in (1, 2, 4, 10, 30, 60, 120, 240, 480)]
@@ -44,7 +44,9 @@ def is_being_replayed(attempt: EmailAttempt) -> bool:
 
 def begin_replay(attempt: EmailAttempt, timeout: timedelta) -> Change:
     until = clock.now() + 2 * timeout
-    return change(attempt, EventKind.REPLAYING, replay_until=until, due_at=until)
+    return change(
+        attempt, EventKind.REPLAYING, was_replayed=True, replay_until=until, check_at=until
+    )
 
 
 def end_replay(
@@ -57,34 +59,40 @@ def end_replay(
         for address, answer in answers.items()
         if answer.verdict is Verdict.ACCEPTED
     ]
-    fields = _next_inquiry(attempt)
+    fields = _next_check(attempt)
     if attempt.replay_until == hold:
-        fields["replay_until"] = clock.now()
-    if outcome.verdict is Verdict.PERMANENT:
-        fields["fingerprint"] = ""  # it may have used up the key, and the next would pass for a hit
-    return weigh(attempt, EventKind.REPLAYED, found, **fields).noting(**outcome_detail(outcome))
+        fields["replay_until"] = None
+    if outcome.verdict in (Verdict.PERMANENT, Verdict.UNEXPLAINED):
+        # The provider may remember the key of a refused replay. A later replay would then get
+        # "duplicate", which we read as "sent". So stop replaying.
+        fields["fingerprint"] = ""
+    return apply_evidence(attempt, EventKind.REPLAYED, found, **fields).noting(
+        **outcome_detail(outcome)
+    )
 
 
 def end_lookup(
     attempt: EmailAttempt, found: Sequence[Evidence], failure: str, *, counts: bool
 ) -> Change:
-    made = weigh(attempt, EventKind.LOOKED_UP, found, **(_next_inquiry(attempt) if counts else {}))
+    made = apply_evidence(
+        attempt, EventKind.LOOKED_UP, found, **(_next_check(attempt) if counts else {})
+    )
     return made.noting(
         result="found" if found else "failed" if failure else "not found", reply=failure
     )
 
 
 def put_off(attempt: EmailAttempt, reason: str) -> Change:
-    return change(attempt, EventKind.UNASKABLE, **_next_inquiry(attempt)).noting(reply=reason)
+    return change(attempt, EventKind.UNASKABLE, **_next_check(attempt)).noting(reply=reason)
 
 
 def stop_asking(attempt: EmailAttempt) -> Change:
-    return change(attempt, EventKind.UNASKABLE, due_at=None)
+    return change(attempt, EventKind.UNASKABLE, check_at=None)
 
 
-def _next_inquiry(attempt: EmailAttempt) -> dict[str, Any]:
+def _next_check(attempt: EmailAttempt) -> dict[str, Any]:
     if attempt.state != State.UNCERTAIN:
         return {}
-    spent = attempt.inquiries >= len(_PAUSES)
-    due_at = None if spent else clock.now() + jittered(_PAUSES[attempt.inquiries])
-    return {"inquiries": attempt.inquiries + 1, "due_at": due_at}
+    spent = attempt.provider_checks >= len(_PAUSES)
+    check_at = None if spent else clock.now() + jittered(_PAUSES[attempt.provider_checks])
+    return {"provider_checks": attempt.provider_checks + 1, "check_at": check_at}

@@ -1,7 +1,7 @@
 """The hand-written statements. On these paths the ORM would cost more than the database does."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
 from operator import attrgetter
@@ -77,6 +77,20 @@ def _batches(rows: Sequence[Row]) -> Iterable[Sequence[Row]]:
             start, size = index, 0
         size += row_size
     yield rows[start:]
+
+
+def anything_is_due(
+    connection: BaseDatabaseWrapper, transports: Collection[str], now: datetime
+) -> bool:
+    """Whether mail is due to be built, or to be sent by one of these transports."""
+    earliest = f"(SELECT MIN(due_at) FROM {_ATTEMPTS} WHERE state ="
+    tests = [f"{earliest} 'rendering') <= %s"]
+    tests += [f"{earliest} 'queued' AND transport = %s) <= %s"] * len(transports)
+    at = encode(at=now)["at"]
+    with connection.cursor() as cursor:
+        values = [at, *(value for name in transports for value in (name, at))]
+        cursor.execute(f"SELECT {' OR '.join(tests)}", values)
+        return bool(cursor.fetchone()[0])
 
 
 def swap(

@@ -4,15 +4,20 @@ from types import FrameType
 from typing import Any, Self
 
 
-class DeferredStop:
-    """Holds SIGTERM and SIGINT back until the block ends. A second Ctrl-C is not held."""
+class Stop:
+    """Notes SIGTERM and SIGINT inside its block, so that what is in flight can be recorded.
 
-    def __init__(self) -> None:
-        self.signal: int | None = None
+    With `passes_on`, the signal then has its usual effect. A second Ctrl-C is never held back.
+    """
+
+    def __init__(self, *, passes_on: bool = True) -> None:
+        self._passes_on = passes_on
+        self._signal: int | None = None
         self._previous: dict[int, Any] = {}
 
-    def __bool__(self) -> bool:
-        return self.signal is not None
+    @property
+    def is_asked(self) -> bool:
+        return self._signal is not None
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -24,11 +29,11 @@ class DeferredStop:
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
-        if self.signal is not None:
-            signal.raise_signal(self.signal)
+        if self._signal is not None and self._passes_on:
+            signal.raise_signal(self._signal)
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
-        if self.signal != signal.SIGTERM:
-            self.signal = number
+        if self._signal != signal.SIGTERM:
+            self._signal = number
         if number == signal.SIGINT:
             signal.signal(number, self._previous[number])

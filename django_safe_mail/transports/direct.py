@@ -7,8 +7,8 @@ from django.core.mail import EmailMessage
 
 from ..conf import TransportConf, get_conf
 from ..message.freeze import freeze
-from ..transports.factory import make_transport
-from ..transports.types import Handoff, Outcome
+from .factory import make_transport
+from .types import Handoff, Outcome
 
 _LONGEST_WAIT = 15  # a request may be waiting
 
@@ -17,7 +17,7 @@ def send_directly(message: EmailMessage, conf: TransportConf) -> Outcome:
     """One try, with no record of it."""
     frozen = freeze(message, message_id := uuid4(), get_conf().max_size)
     deadline = time.monotonic() + min(conf.timeout.total_seconds(), _LONGEST_WAIT)
-    handoff = Handoff(message_id, uuid4(), frozen, tuple(frozen.fields["recipients"]), deadline)
+    handoff = Handoff(message_id, uuid4(), frozen, tuple(frozen.fields.recipients), deadline)
     transport = make_transport(conf)
     try:
         return transport.send(handoff)

@@ -1,1 +1,0 @@
-"""Getting due mail out: wake-ups, leases and the worker's loop."""

@@ -1,0 +1,52 @@
+import threading
+from contextlib import ExitStack
+from typing import Any
+
+from django.core.management.base import BaseCommand
+from django.db import connections
+
+from ...conf import get_conf
+from ...recovery import provider_checks, reconcile, retention
+from ...storage.watchdog import Watchdog
+from ...worker.loop import Worker
+from ...worker.stopping import Stop
+
+
+class Command(BaseCommand):
+    help = "Delivers mail and runs the sweep until it is stopped. It needs no broker."
+
+    def handle(self, *, verbosity: int, **options: Any) -> None:
+        stop, ended = Stop(passes_on=False), threading.Event()
+        sweeper = threading.Thread(target=_sweep, args=(stop, ended), daemon=True)
+        if verbosity:
+            self.stdout.write(f"Delivering mail on: {', '.join(get_conf().transports)}.")
+            self.stdout.flush()
+        sweeper.start()
+        try:
+            Worker().run(forever=True, stop=stop)
+        finally:
+            ended.set()
+            sweeper.join()  # it may have a replay to record
+
+
+def _sweep(stop: Stop, ended: threading.Event) -> None:
+    """In a thread of its own, since a look-up or an alert can take long."""
+
+    def ask(name: str) -> None:
+        provider_checks.inquire(get_conf().transports[name], seconds=reconcile.ASK_FOR, stop=stop)
+
+    def prune() -> None:
+        while not ended.is_set() and retention.prune(seconds=1):
+            pass
+
+    def watched(execute: Any, *arguments: Any) -> Any:
+        with watchdog.armed(reconcile.SWEEP_EVERY.total_seconds()):
+            return execute(*arguments)
+
+    with Watchdog() as watchdog, ExitStack() as stack:
+        for connection in connections.all():
+            stack.enter_context(connection.execute_wrapper(watched))
+        while not ended.is_set():
+            reconcile.run(reconcile.steps(ask=ask, deliver=lambda: None, prune=prune))
+            connections.close_all()
+            ended.wait(reconcile.SWEEP_EVERY.total_seconds())

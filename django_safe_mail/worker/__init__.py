@@ -1,0 +1,1 @@
+"""Getting due mail out. Nothing here knows which runner, if any, started it."""

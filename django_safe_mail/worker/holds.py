@@ -1,0 +1,91 @@
+"""Which mail a hold keeps back, and which one probes it."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+
+from django.db.models import Q
+
+from ..lifecycle import handoffs, store
+from ..models import EmailAttempt, TransportState
+from ..models.breaker import ALL_SENDERS, Breaker
+from ..storage import clock
+from ..storage.databases import in_each
+from . import due
+from .breaker import new_mail_probes_at
+
+NO_MAIL = Q(pk__in=[])
+ALL_MAIL = ~NO_MAIL
+
+_NEWEST_FIRST = ("marketing", "-priority", "-due_at")
+_LEAST_URGENT_FIRST = ("-marketing", "priority", "-due_at")
+
+
+def held(state: TransportState) -> Q:
+    holds = state.holds
+    return ALL_MAIL if ALL_SENDERS in holds else Q(sender_key__in=list(holds))
+
+
+def next_probe_at(state: TransportState, after: datetime) -> datetime | None:
+    times = (
+        t for hold in _probed(state).values() for t in (hold.probe_at, new_mail_probes_at(hold))
+    )
+    return min((time for time in times if time and time > after), default=None)
+
+
+def find_probe(
+    transport: str, offered: Q, state: TransportState, fallback: TransportState | None
+) -> due.Entry | None:
+    """Of the `offered` mail of `transport`, one that may now test a hold in `state`."""
+    for sender, hold in _probed(state).items():
+        can_fall_back = bool(fallback and not fallback.paused and not fallback.hold_on(sender))
+        wanted = offered if sender == ALL_SENDERS else offered & Q(sender_key=sender)
+        if can_fall_back:
+            # A probe may be slow or end in doubt, and a reset link has a better way out.
+            wanted &= Q(sensitive=False) | Q(needs_own_transport=True)
+        order = _LEAST_URGENT_FIRST if can_fall_back else _NEWEST_FIRST
+        for preferred, by in _preferences(sender, hold, state, order):
+            for found in in_each(partial(_first, transport, wanted & preferred, by)):
+                if found:
+                    return found[0]
+    return None
+
+
+def refund_run(transport: str, sender: str, hold: Breaker) -> None:
+    """The refusals that led to a hold cost no retry either, and do not wait for one."""
+
+    def refund(database: str) -> None:
+        mails = due.waiting(database, transport).filter(
+            Q() if sender == ALL_SENDERS else Q(sender_key=sender),
+            refused_at__gte=hold.since,
+            due_at__gt=clock.now(),
+            retries__gt=0,
+        )
+        run: list[EmailAttempt] = list(mails[: due.ROWS_AHEAD])
+        store.commit([handoffs.refund(attempt) for attempt in run])
+
+    in_each(refund)
+
+
+def _probed(state: TransportState) -> dict[str, Breaker]:
+    holds = state.holds
+    return {ALL_SENDERS: holds[ALL_SENDERS]} if ALL_SENDERS in holds else holds
+
+
+def _preferences(
+    sender: str, hold: Breaker, state: TransportState, order: tuple[str, ...]
+) -> Iterator[tuple[Q, tuple[str, ...]]]:
+    """The mail that is likeliest to be accepted comes first."""
+    assert hold.probe_at is not None
+    now, never_refused = clock.now(), Q(refused_at=None)
+    if now >= hold.probe_at:
+        if sender == ALL_SENDERS:
+            yield never_refused & ~Q(sender_key__in=list(state.breakers)), order
+        yield never_refused, order
+        yield Q(), ("refused_at",)
+    elif now >= new_mail_probes_at(hold):
+        yield never_refused & Q(due_at__gt=hold.since), order
+
+
+def _first(transport: str, wanted: Q, order: tuple[str, ...], database: str) -> list[due.Entry]:
+    return due.find(database, due.waiting(database, transport).filter(wanted).order_by(*order), 1)

@@ -1,0 +1,118 @@
+"""`WORKERS` and `RATE`, across all machines. No promise rests on either: the claim keeps those."""
+
+import math
+import secrets
+import time
+from datetime import datetime, timedelta
+from typing import Any
+
+from ..conf import TransportConf
+from ..models import TransportState
+from ..storage import clock
+from . import transport_state
+
+RENEW_EVERY = 1.0
+_LEASE = 8.0
+# The burst and the steady rate add up to less than the limit, in any period of that length.
+_RATE_BURST = 0.03
+_RATE_STEADY = 0.95
+
+
+class Lease:
+    """One of `limit` places for a role, such as delivering on a transport.
+
+    A worker that claims no more, but still waits for stalled hand-offs, makes room for one
+    successor. Its hand-offs go on counting against the `connections` of each place.
+    """
+
+    def __init__(
+        self,
+        transport: str,
+        role: str,
+        limit: int = 1,
+        seconds: float = _LEASE,
+        connections: int = 1,
+    ) -> None:
+        self._transport, self._role, self._limit, self._seconds = transport, role, limit, seconds
+        self._connections = connections
+        self._token = secrets.token_hex(8)
+        self._taken_at = -math.inf
+        self.is_held = False
+        self.share = (0, 1)
+        """This holder's number, and how many are claiming."""
+        self.free_connections = connections
+
+    @property
+    def is_renewable(self) -> bool:
+        return time.monotonic() - self._taken_at >= RENEW_EVERY
+
+    def take(self, stalled: int = 0, **fields: object) -> TransportState:
+        """Take or renew it, if there is room. `fields` are set if so."""
+
+        def edit(state: TransportState) -> dict[str, Any]:
+            now = clock.seconds()
+            leases = {t: lease for t, lease in state.leases.items() if lease["until"] > now}
+            others = self._others(leases)
+            if self._token not in leases and (
+                list(others.values()).count(0) >= self._limit
+                or len(others) > self._limit
+                or sum(others.values()) >= self._limit * self._connections
+            ):
+                return {"leases": leases}
+            mine = {"role": self._role, "until": now + self._seconds, "stalled": stalled}
+            return {"leases": leases | {self._token: mine}, **fields}
+
+        state = transport_state.update(self._transport, edit)
+        self._taken_at, self.is_held = time.monotonic(), self._token in state.leases
+        others = self._others(state.leases)
+        claiming = sorted([self._token, *(token for token in others if not others[token])])
+        self.share = claiming.index(self._token), len(claiming)
+        self.free_connections = self._limit * self._connections - sum(others.values())
+        return state
+
+    def release(self) -> TransportState:
+        state = transport_state.update(
+            self._transport,
+            lambda state: {"leases": {t: v for t, v in state.leases.items() if t != self._token}},
+        )
+        self._taken_at, self.is_held = -math.inf, False
+        return state
+
+    def _others(self, leases: dict[str, Any]) -> dict[str, int]:
+        """The stalled hand-offs of each other holder in this role."""
+        return {
+            token: lease["stalled"]
+            for token, lease in leases.items()
+            if lease["role"] == self._role and token != self._token
+        }
+
+
+def next_turn_at(conf: TransportConf, state: TransportState) -> datetime | None:
+    """Until when `RATE` keeps the transport from sending, if it does."""
+    if not (conf.rate and state.rate_used_until):
+        return None
+    turn_at: datetime = state.rate_used_until - _burst(conf)
+    return turn_at if turn_at > clock.now() else None
+
+
+def take_turns(conf: TransportConf, wanted: int) -> tuple[int, TransportState]:
+    """Reserve up to `wanted` hand-offs that `RATE` allows right now."""
+    assert conf.rate is not None
+    interval = timedelta(seconds=max(conf.rate.seconds / conf.rate.mails / _RATE_STEADY, 1e-6))
+    granted = 0
+
+    def edit(state: TransportState) -> dict[str, Any]:
+        nonlocal granted
+        now = clock.now()
+        used_until = max(state.rate_used_until or now, now)
+        allowed = math.floor((now + _burst(conf) - used_until) / interval) + 1
+        granted = max(0, min(wanted, allowed))
+        return {"rate_used_until": used_until + granted * interval} if granted else {}
+
+    state = transport_state.update(conf.name, edit)
+    return granted, state
+
+
+def _burst(conf: TransportConf) -> timedelta:
+    assert conf.rate is not None
+    return timedelta(seconds=conf.rate.seconds * _RATE_BURST)

@@ -1,0 +1,173 @@
+"""The loop: collect, record and claim, start, wait.
+
+`email_worker` runs it for ever, `reconcile_emails` until nothing is due, and a task for one slice.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from django.db import Error as DatabaseError
+from django.db import connections
+from django.db.models import Q
+from django.db.transaction import TransactionManagementError
+
+from ..conf import get_conf
+from ..lifecycle.changes import Change, Observer
+from ..models import State
+from ..storage.databases import open_transactions, recover_from
+from ..storage.watchdog import Watchdog
+from . import due
+from .builders import Builders
+from .recording import RETRY_PAUSE
+from .stopping import Stop
+from .transport_worker import POLL, TransportWorker
+
+LINGER = 1.5
+"""Seconds for which a worker stays for mail that is about to fall due."""
+
+_DATABASE_PATIENCE = 10
+_IDLE_POLL = 0.08
+
+
+class Worker:
+    def __init__(
+        self,
+        transports: Iterable[str] | None = None,
+        *,
+        builds: bool = True,
+        observe: Observer = lambda changes: None,
+        inline: bool = False,
+        only: Q | None = None,
+        on_hand_over: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Serves these transports, or all.
+
+        With `inline`, builders run in this thread and mail that is nearly due is not awaited.
+        `only` narrows the mail. `on_hand_over` is called when its time is up and hand-offs have
+        stalled, so that another worker should take over.
+        """
+        self._observe = observe
+        self._wake_ups: SimpleQueue[object] = SimpleQueue()
+        inline = inline or any(c.in_atomic_block for c in connections.all(initialized_only=True))
+        self.transports = [
+            TransportWorker(
+                name,
+                self._wake_ups.put,
+                observe,
+                linger=0 if inline else LINGER,
+                only=only,
+                on_hand_over=on_hand_over,
+            )
+            for name in (get_conf().transports if transports is None else transports)
+        ]
+        self._builders = Builders(self._wake_ups.put, self._built, inline=inline, only=only)
+        self._parts: list[Builders | TransportWorker] = [
+            *[self._builders] * builds,
+            *self.transports,
+        ]
+
+    def run(
+        self,
+        until: float = math.inf,
+        *,
+        forever: bool = False,
+        keep_one: bool = False,
+        stop: Stop | None = None,
+    ) -> None:
+        """Claim until `until`, on `time.monotonic()`, or a stop. Then record what is in flight.
+
+        With `keep_one`, a connection stays open for this process's next run.
+        """
+        if aliases := open_transactions():
+            raise TransactionManagementError(
+                f"Mail cannot be delivered inside a transaction, and {aliases[0]!r} has one open."
+            )
+        self._until = until
+        with stop or Stop() as self._stop, Watchdog() as self._watchdog:
+            try:
+                self._work(forever)
+                while forever and self._await_mail():
+                    self._work(forever)
+            except BaseException:
+                self._until = -math.inf
+                self._work(forever=False)  # whatever went wrong, what was started is recorded
+                raise
+            finally:
+                for part in self._parts:
+                    part.close(keep_one=keep_one and not self._stop.is_asked, seconds=1)
+
+    def _work(self, forever: bool) -> None:
+        """Until no part has anything to do, even after one more look."""
+        failing_since, has_looked = None, False
+        while True:
+            try:
+                with self._watchdog.armed():
+                    waits = [wait for wait in map(self._step, self._parts) if wait is not None]
+            except DatabaseError as error:
+                failing_since = failing_since or time.monotonic()
+                gives_up = self._stop.is_asked or (
+                    not forever and time.monotonic() - failing_since > _DATABASE_PATIENCE
+                )
+                if gives_up and not any(transport.is_busy for transport in self.transports):
+                    raise
+                recover_from(error)
+                time.sleep(RETRY_PAUSE)
+                continue
+            failing_since = None
+            if waits:
+                has_looked = False
+                self._wait(min(waits))
+            elif has_looked:
+                return
+            else:
+                has_looked = True
+                for part in self._parts:
+                    part.look_again()
+
+    def _step(self, part: Builders | TransportWorker) -> float | None:
+        if part is not self._builders:
+            return part.step(self._may_claim)
+        if self._stop.is_asked:
+            self._builders.give_back()
+        return part.step(self._may_build)
+
+    def _may_claim(self) -> bool:
+        return not self._stop.is_asked and time.monotonic() < self._until
+
+    def _may_build(self) -> bool:
+        """A slow builder keeps this worker anyway, and no other worker may run the rest."""
+        is_kept = any(build.began < self._until for build in self._builders.running)
+        return self._may_claim() or (is_kept and not self._stop.is_asked)
+
+    def _built(self, changes: list[Change]) -> None:
+        self._observe(changes)
+        queued = {change.attempt.transport for change in changes if change.after == State.QUEUED}
+        for transport in self.transports:
+            if transport.name in queued and not transport.lease.is_held:
+                transport.look_again()
+
+    def _wait(self, seconds: float) -> None:
+        with suppress(Empty):
+            self._wake_ups.get(timeout=min(max(seconds, 0), POLL))
+            while True:
+                self._wake_ups.get_nowait()
+
+    def _await_mail(self) -> bool:
+        """Returns False on a stop."""
+        names, idle_since = [transport.name for transport in self.transports], time.monotonic()
+        while not self._stop.is_asked:
+            time.sleep(_IDLE_POLL)
+            if time.monotonic() - idle_since > LINGER:
+                for part in self._parts:
+                    part.close(keep_one=True)
+            try:
+                with self._watchdog.armed():
+                    if due.anything_is_due(names):
+                        return True
+            except DatabaseError as error:
+                recover_from(error)
+                time.sleep(RETRY_PAUSE)
+        return False

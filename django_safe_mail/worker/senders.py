@@ -1,0 +1,176 @@
+"""The threads that own the sockets. They never touch the database."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+from django.db import connections
+
+from ..conf import TransportConf
+from ..text import describe, one_line
+from ..transports.base import Transport
+from ..transports.factory import make_transport
+from ..transports.types import Outcome, Verdict
+from .recording import Answered, Job, record_late
+
+_HANG_UP_AFTER = 15
+_CONNECT_SECONDS = 20  # short enough for a fallback to take over within 30
+
+Reply = Future[Outcome | None]
+
+_spares: dict[tuple[int, str], "Sender"] = {}
+"""One open connection for each transport, which saves this process's next mail its login."""
+
+
+class Sender:
+    transport: Transport
+
+    def __init__(self, conf: TransportConf) -> None:
+        self.conf = conf
+        self._calls: SimpleQueue[tuple[Callable[[], Outcome | None], Reply] | None] = SimpleQueue()
+        self.thread = threading.Thread(target=self._serve, name="safe-mail", daemon=True)
+        self.thread.start()
+
+    def call(self, function: Callable[[], Outcome | None]) -> Reply:
+        self._calls.put((function, reply := Reply()))
+        return reply
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def connect(self, deadline: float) -> Outcome | None:
+        try:
+            if not hasattr(self, "transport"):
+                self.transport = make_transport(self.conf)
+        except Exception as error:
+            return Outcome(Verdict.FAULT, "connect", one_line(describe(error)))
+        return self.transport.connect(deadline)
+
+    def _serve(self) -> None:
+        while call := self._next_call():
+            call[1].set_result(call[0]())
+            del call  # it holds the message
+        self._hang_up()
+
+    def _next_call(self) -> tuple[Callable[[], Outcome | None], Reply] | None:
+        try:
+            return self._calls.get(timeout=_HANG_UP_AFTER)
+        except Empty:
+            self._hang_up()
+            return self._calls.get()
+
+    def _hang_up(self) -> None:
+        if hasattr(self, "transport"):
+            self.transport.close()
+        connections.close_all()  # a project's own backend may have opened some
+
+
+class _Opening(NamedTuple):
+    reply: Reply
+    deadline: float
+
+
+class _Sending(NamedTuple):
+    reply: Reply
+    job: Job
+
+
+class Pool:
+    """One transport's connections in one worker."""
+
+    def __init__(self, conf: TransportConf, most: int, wake_loop: Callable[[object], None]) -> None:
+        self._conf, self.most, self._wake_loop = conf, most, wake_loop
+        self.width = most
+        """Fewer than `most` once the server has shown that it allows fewer."""
+        self.opening: dict[Sender, _Opening] = {}
+        self.idle: list[Sender] = []
+        self.busy: dict[Sender, _Sending] = {}
+
+    def __len__(self) -> int:
+        return len(self.opening) + len(self.idle) + len(self.busy)
+
+    def grow_to(self, count: int) -> None:
+        for _ in range(min(count, self.width) - len(self)):
+            sender = _spares.pop((os.getpid(), self._conf.name), None)
+            if sender and sender.conf is not self._conf:  # the settings have changed, in a test
+                sender.close()
+                sender = None
+            sender = sender or Sender(self._conf)
+            seconds = min(self._conf.timeout.total_seconds(), _CONNECT_SECONDS)
+            deadline = time.monotonic() + seconds
+            self.opening[sender] = _Opening(
+                sender.call(partial(sender.connect, deadline)), deadline
+            )
+            self.opening[sender].reply.add_done_callback(self._wake_loop)
+
+    def start(self, sender: Sender, job: Job) -> None:
+        self.idle.remove(sender)
+        self.busy[sender] = _Sending(sender.call(partial(sender.transport.send, job.handoff)), job)
+        self.busy[sender].reply.add_done_callback(self._wake_loop)
+
+    def discard(self, sender: Sender) -> None:
+        self.idle.remove(sender)
+        sender.close()
+
+    def collect_opened(self) -> Outcome | None:
+        """Returns the fault, if no connection at all could be opened."""
+        fault = None
+        for sender, (reply, deadline) in list(self.opening.items()):
+            if reply.done():
+                outcome = reply.result()
+            elif time.monotonic() > deadline + 1:  # a backend whose `open()` takes no deadline
+                outcome = Outcome(Verdict.FAULT, "connect", "It does not connect.")
+            else:
+                continue
+            del self.opening[sender]
+            if outcome is None:
+                self.idle.append(sender)
+            else:
+                sender.close()
+                # Servers cap connections, and one refused among others that work is no outage.
+                self.width, fault = len(self) or self.most, None if len(self) else outcome
+        return fault
+
+    def collect_answers(self) -> list[Answered]:
+        answers, at_once = [], len(self.busy)
+        for sender in [sender for sender, sending in self.busy.items() if sending.reply.done()]:
+            reply, job = self.busy.pop(sender)
+            outcome = reply.result()
+            assert outcome is not None
+            if outcome.verdict is Verdict.BUSY:
+                if self.width == 1 == at_once:
+                    outcome.verdict = Verdict.FAULT  # others use up the account's limit
+                self.width = max(1, min(self.width, len(self.busy)))
+            answers.append(Answered(job, outcome))
+            # After a failure, the next connection is open before anything is claimed for it.
+            if outcome.verdict in (Verdict.FAULT, Verdict.UNKNOWN) or len(self) >= self.width:
+                sender.close()
+            else:
+                self.idle.append(sender)
+        return answers
+
+    def abandon_overdue(self) -> list[Job]:
+        """A backend that cannot be interrupted is left to finish, and to record that itself."""
+        cut_off = time.monotonic() - self._conf.timeout.total_seconds() - 0.1
+        abandoned = []
+        for sender, (reply, job) in list(self.busy.items()):
+            if job.handoff.deadline < cut_off and not reply.done():
+                del self.busy[sender]
+                reply.add_done_callback(partial(record_late, job))
+                sender.close()
+                abandoned.append(job)
+        return abandoned
+
+    def close_idle(self, *, keep_one: bool) -> list[Sender]:
+        if keep_one and self.idle and (key := (os.getpid(), self._conf.name)) not in _spares:
+            _spares[key] = self.idle.pop()
+        closing, self.idle = self.idle, []
+        for sender in [*closing, *self.opening]:
+            sender.close()
+        self.opening, self.width = {}, self.most
+        return closing
