@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .actions import cancel, resend
+    from .blocklist import block_address, unblock_address
     from .exceptions import DecisionRefused, DeliveryRefused, DeliveryUncertain
     from .lifecycle.erasure import erase_address
     from .options import mail_options
@@ -15,12 +16,14 @@ __all__ = [
     "DecisionRefused",
     "DeliveryRefused",
     "DeliveryUncertain",
+    "block_address",
     "cancel",
     "erase_address",
     "get_status",
     "mail_options",
     "resend",
     "send_later",
+    "unblock_address",
 ]
 
 # Django imports this package before models can load, so each name is imported on first use.
@@ -28,12 +31,14 @@ _MODULES = {
     "DecisionRefused": "exceptions",
     "DeliveryRefused": "exceptions",
     "DeliveryUncertain": "exceptions",
+    "block_address": "blocklist",
     "cancel": "actions",
     "erase_address": "lifecycle.erasure",
     "get_status": "recovery.status",
     "mail_options": "options",
     "resend": "actions",
     "send_later": "submission",
+    "unblock_address": "blocklist",
 }
 
 

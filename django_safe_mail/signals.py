@@ -16,3 +16,12 @@ uncertain = Signal()
 
 settled = Signal()
 """A mail that was uncertain no longer is. `attempt.state` says how it ended."""
+
+bounced = Signal()
+"""A provider reported a bounce. It also carries `recipient`."""
+
+complained = Signal()
+"""A provider reported a spam complaint. It also carries `recipient`."""
+
+alert = Signal()
+"""Something needs a person. It carries `kind`, `text`, `transport` and `ids`, and no `attempt`."""
