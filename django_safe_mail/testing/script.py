@@ -11,6 +11,7 @@ from ..values import suggest
 Act = Literal[
     "accept",
     "refuse",
+    "refuse_account",
     "defer",
     "drop",
     "accept_then_time_out",
@@ -52,19 +53,21 @@ class ScriptedServer:
     def __init__(self) -> None:
         self.inbox: list[Arrival] = []
         self._acts: defaultdict[str, deque[Act]] = defaultdict(deque)
+        self._usual: Act = "accept"
 
     def will(self, *acts: Act, to: str = "") -> None:
         """Script the next tries, one act each: those to one address, or to any."""
-        for act in acts:
-            if act not in get_args(Act):
-                raise ValueError(f"{act!r} is not an act. {suggest(act, get_args(Act))}")
-        self._acts[to.strip().lower()].extend(acts)
+        self._acts[to.strip().lower()].extend([_checked(act) for act in acts])
+
+    def always(self, act: Act) -> None:
+        """What it does with every try that `will()` has not scripted."""
+        self._usual = _checked(act)
 
     def next_act(self, *addresses: str) -> Act:
         for address in (*addresses, ""):
             if script := self._acts.get(address.lower()):
                 return script.popleft()
-        return "accept"
+        return self._usual
 
     def copies(self, address: str) -> int:
         return sum(address.lower() in map(str.lower, mail.recipients) for mail in self.inbox)
@@ -86,3 +89,9 @@ class ScriptedServer:
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+
+def _checked(act: Act) -> Act:
+    if act not in get_args(Act):
+        raise ValueError(f"{act!r} is not an act. {suggest(act, get_args(Act))}")
+    return act

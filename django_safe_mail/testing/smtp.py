@@ -83,6 +83,8 @@ class FlakySmtpServer(ScriptedServer):
 
     async def handle_DATA(self, smtp: Any, session: Any, envelope: Any) -> str:
         act = getattr(envelope, "act", "accept")
+        if act == "refuse_account":
+            return "554 Sending is suspended for this account"
         if act != "drop":
             self.inbox.append(Arrival(envelope.mail_from, envelope.rcpt_tos, envelope.content))
         if act in ("drop", "accept_then_close"):
