@@ -81,21 +81,22 @@ def _wait_until(moment: float) -> None:
 
 def _deliver(name: str, meant_for: float) -> None:
     ends_at, call = time.monotonic() + _slice(meant_for), ("deliver", name)
+    if _is_superseded(call, meant_for):
+        return
     wanted = min(datetime.fromtimestamp(meant_for, UTC), clock.now() + timedelta(seconds=LINGER))
     if wanted > clock.now():  # whoever holds the lease, this task or another, must stay until then
         transport_state.update(
-            name, lambda s: {"wanted_until": max(s.wanted_until or wanted, wanted)}
+            name, lambda state: {"wanted_until": max(state.wanted_until or wanted, wanted)}
         )
-    worker = Worker([name], builds=False, on_hand_over=partial(wake.at, call))
+    worker = Worker([name], builds=False, call_for_help=partial(wake.at, call))
     (transport,) = worker.transports
-    transport.routes[0].state = transport.lease.take(worker_seen_at=clock.now())
-    if not transport.lease.is_held:
+    if not transport.take_lease():
         return
     worker.run(ends_at, keep_one=True)
-    if time.monotonic() >= ends_at and not transport.routes[0].state.paused:
-        wake.at(call)
+    if time.monotonic() >= ends_at:
+        _queue(call, clock.now())
     elif transport.next_at:
-        wake.at(call, transport.next_at)
+        _queue(call, transport.next_at)
 
 
 def _build(meant_for: float) -> None:
@@ -103,14 +104,17 @@ def _build(meant_for: float) -> None:
         wake.for_mail(change.attempt for change in changes if change.after == State.QUEUED)
 
     ends_at = time.monotonic() + _slice(meant_for)
+    if _is_superseded(("build",), meant_for):
+        return
+    is_early = meant_for > clock.seconds()
     worker = Worker([], observe=wake_deliverers)
     worker.run(ends_at)
-    if meant_for > clock.seconds():
+    if is_early:
         _wait_until(meant_for)
         worker.run(ends_at)
     # Mail that is due already, with time to spare, is another task's: it holds the lease.
     if (due_at := builders.next_due_at()) and (due_at > clock.now() or time.monotonic() >= ends_at):
-        wake.at(("build",), due_at)
+        _queue(("build",), due_at)
 
 
 def _wake_inquirer(transport: str) -> None:
@@ -131,19 +135,37 @@ def _wake_all() -> None:
 
 
 def _keep_sweeping(this_sweep: float = 0) -> None:
-    """Queue the next sweep unless one is queued, so doubled ones merge and a lost one returns."""
-    if (runner := get_runner()) is None or runner.HAS_SCHEDULE:
+    """Any task queues the next sweep if none is queued, so that a lost one comes back."""
+    if (runner := get_runner()) and not runner.HAS_SCHEDULE:
+        run_logged(
+            "Scheduling the sweep",
+            lambda: _queue(("sweep",), clock.now() + reconcile.SWEEP_EVERY, this_sweep),
+        )
+
+
+def _queue(call: wake.Call, when: datetime, answered: float = 0) -> None:
+    """Queue a successor, unless one is queued that comes no later, or they would multiply."""
+    now = clock.now()
+    if (when := max(when, now)) > now + wake.HORIZON:
         return
+    is_needed = False
 
-    def queue_next() -> None:
-        next_at = clock.now() + reconcile.SWEEP_EVERY
-        passed = datetime.fromtimestamp(max(this_sweep + 0.001, clock.seconds()), UTC)
+    def edit(state: TransportState) -> dict[str, object]:
+        nonlocal is_needed
+        queued = state.wake_ups.get(call[0], 0)
+        is_needed = not max(now.timestamp(), answered) < queued <= when.timestamp()
+        return {"wake_ups": state.wake_ups | {call[0]: when.timestamp()}} if is_needed else {}
 
-        def edit(state: TransportState) -> dict[str, datetime]:
-            is_queued = state.next_sweep_at and state.next_sweep_at > passed
-            return {} if is_queued else {"next_sweep_at": next_at}
+    transport_state.update(_transport_of(call), edit)
+    if is_needed:
+        wake.at(call, when)
 
-        if transport_state.update(DEFAULT_TRANSPORT, edit).next_sweep_at == next_at:
-            wake.at(("sweep",), next_at)
 
-    run_logged("Scheduling the sweep", queue_next)
+def _is_superseded(call: wake.Call, meant_for: float) -> bool:
+    """After a mailing, a lone worker would give each old wake-up a slice before any other task."""
+    queued: float = transport_state.read(_transport_of(call)).wake_ups.get(call[0], 0)
+    return meant_for < queued <= clock.seconds()
+
+
+def _transport_of(call: wake.Call) -> str:
+    return call[1] if call[1:] else DEFAULT_TRANSPORT

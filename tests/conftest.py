@@ -1,4 +1,5 @@
 import os
+import threading
 from contextlib import ExitStack
 
 import pytest
@@ -7,7 +8,7 @@ from django.test import override_settings
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from django_safe_mail.runners import django_q, wake
+from django_safe_mail.runners import wake
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer, Outbox
 from django_safe_mail.testing.outbox import outbox_as_backend
 
@@ -29,8 +30,9 @@ def enter():
     with ExitStack() as stack:
         yield stack.enter_context
     wake._quiet_until.clear()
-    while django_q._timers:
-        django_q._timers.popitem()[1].cancel()
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):  # a wake-up that would ring in another test
+            thread.cancel()
 
 
 @pytest.fixture

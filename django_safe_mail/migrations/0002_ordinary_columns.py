@@ -182,8 +182,8 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="transportstate",
-            name="next_sweep_at",
-            field=django_safe_mail.models.fields.InstantField(null=True),
+            name="wake_ups",
+            field=models.JSONField(default=dict),
         ),
         migrations.AlterField(
             model_name="content",

@@ -22,8 +22,8 @@ class TransportState(models.Model):
 
     worker_seen_at = InstantField(null=True)
     swept_at = InstantField(null=True)
-    next_sweep_at = InstantField(null=True)
-    """When the sweep task that is queued will run, under a runner that has no schedule."""
+    wake_ups = models.JSONField(default=dict)
+    """For each task, the time of the last wake-up that a worker queued, in seconds since 1970."""
     alerted = models.JSONField(default=list)
     """The troubles that have been told of, for as long as each lasts."""
 

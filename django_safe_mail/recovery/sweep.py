@@ -10,7 +10,7 @@ from ..models.attempt import WAITING_STATES
 from ..models.breaker import ALL_SENDERS
 from ..storage import clock, origin
 from ..storage.databases import all_databases, in_each
-from ..worker import due, transport_state
+from ..worker import transport_state
 
 _BATCH = 200
 
@@ -53,14 +53,8 @@ def _swept(state: TransportState) -> dict[str, object]:
     users = [name for name in conf.transports if conf.transports[state.name] in conf.routes(name)]
 
     def has_mail(sender: str) -> bool:
-        return any(
-            any(
-                in_each(
-                    lambda db, name=name: due.waiting(db, name).filter(sender_key=sender).exists()
-                )
-            )  # type: ignore[misc]
-            for name in users
-        )
+        mails = EmailAttempt.objects.queued().filter(transport__in=users, sender__iexact=sender)
+        return any(in_each(lambda database: mails.using(database).exists()))
 
     quiet_since = clock.now() - conf.overdue_after
     breakers = {

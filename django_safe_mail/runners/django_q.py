@@ -26,7 +26,6 @@ _OPTIONS = {"save": False, "ack_failure": True, "timeout": -1}
 _UNANSWERED_AFTER = timedelta(minutes=10)
 _DROPPED_AT_ONCE = 10_000
 
-_timers: dict[tuple[object, ...], threading.Timer] = {}
 _parents_pools: list[object] = []
 
 
@@ -39,10 +38,7 @@ class _OrmBroker(ORM):  # type: ignore[misc]
 
 def enqueue(task: str, *arguments: object, delay: float = 0) -> None:
     if delay:
-        call = (task, *arguments[:-1])  # the last is the time for which it is meant
-        if earlier := _timers.get(call):
-            earlier.cancel()
-        timer = _timers[call] = threading.Timer(delay, _enqueue_from_timer, (task, *arguments))
+        timer = threading.Timer(delay, _enqueue_from_timer, (task, *arguments))
         timer.daemon = True
         timer.start()
     else:

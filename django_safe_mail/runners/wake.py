@@ -63,8 +63,8 @@ def after_commit(call: Call, database: str) -> None:
 def at(call: Call, when: datetime | None = None) -> None:
     """From a worker: now, or at `when`."""
     now = clock.now()
-    if (when := max(when or now, now)) <= now + HORIZON:
-        enqueue(*call, when.timestamp(), delay=(when - now).total_seconds())
+    when = when or now
+    enqueue(*call, when.timestamp(), delay=max(0, (when - now).total_seconds()))
 
 
 def enqueue(task: str, *arguments: object, delay: float = 0) -> None:

@@ -41,13 +41,13 @@ class Worker:
         observe: Observer = lambda changes: None,
         inline: bool = False,
         only: Q | None = None,
-        on_hand_over: Callable[[], None] = lambda: None,
+        call_for_help: Callable[[], None] = lambda: None,
     ) -> None:
         """Serves these transports, or all.
 
         With `inline`, builders run in this thread and mail that is nearly due is not awaited.
-        `only` narrows the mail. `on_hand_over` is called when its time is up and hand-offs have
-        stalled, so that another worker should take over.
+        `only` narrows the mail. `call_for_help` is called when another worker could join in: the
+        backlog is long and `WORKERS` has room, or this one's time is up and hand-offs have stalled.
         """
         self._observe = observe
         self._wake_ups: SimpleQueue[object] = SimpleQueue()
@@ -59,7 +59,7 @@ class Worker:
                 observe,
                 linger=0 if inline else LINGER,
                 only=only,
-                on_hand_over=on_hand_over,
+                call_for_help=call_for_help,
             )
             for name in (get_conf().transports if transports is None else transports)
         ]
@@ -88,9 +88,9 @@ class Worker:
         self._until = until
         with stop or Stop() as self._stop, Watchdog() as self._watchdog:
             try:
-                self._work(forever)
-                while forever and self._await_mail():
-                    self._work(forever)
+                pause = self._work(forever)
+                while forever and self._await_mail(pause):
+                    pause = self._work(forever)
             except BaseException:
                 self._until = -math.inf
                 self._work(forever=False)  # whatever went wrong, what was started is recorded
@@ -99,9 +99,14 @@ class Worker:
                 for part in self._parts:
                     part.close(keep_one=keep_one and not self._stop.is_asked, seconds=1)
 
-    def _work(self, forever: bool) -> None:
-        """Until no part has anything to do, even after one more look."""
+    def _work(self, forever: bool) -> float:
+        """Until no part has anything to do, even after one more look.
+
+        Returns how long to rest. Mail that is paused, held or another worker's stays due, and
+        looking at it again and again would keep a core busy.
+        """
         failing_since, has_looked = None, False
+        began: float | None = time.monotonic()
         while True:
             try:
                 with self._watchdog.armed():
@@ -118,14 +123,17 @@ class Worker:
                 continue
             failing_since = None
             if waits:
-                has_looked = False
+                has_looked, began = False, None
                 self._wait(min(waits))
             elif has_looked:
-                return
+                return min(1, 20 * (time.monotonic() - began)) if began else 0
             else:
                 has_looked = True
-                for part in self._parts:
-                    part.look_again()
+                self._look_again()
+
+    def _look_again(self) -> None:
+        for part in self._parts:
+            part.look_again()
 
     def _step(self, part: Builders | TransportWorker) -> float | None:
         if part is not self._builders:
@@ -155,17 +163,19 @@ class Worker:
             while True:
                 self._wake_ups.get_nowait()
 
-    def _await_mail(self) -> bool:
+    def _await_mail(self, pause: float) -> bool:
         """Returns False on a stop."""
         names, idle_since = [transport.name for transport in self.transports], time.monotonic()
         while not self._stop.is_asked:
-            time.sleep(_IDLE_POLL)
+            time.sleep(max(pause, _IDLE_POLL))
+            pause = 0
             if time.monotonic() - idle_since > LINGER:
                 for part in self._parts:
                     part.close(keep_one=True)
             try:
                 with self._watchdog.armed():
                     if due.anything_is_due(names):
+                        self._look_again()
                         return True
             except DatabaseError as error:
                 recover_from(error)

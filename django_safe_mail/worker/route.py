@@ -99,6 +99,10 @@ class Route:
         progressed = bool(entries or self._answers or self._unannounced)
         if entries or self._answers:
             progressed = self._record_and_start(starts, entries)
+        for sender in [sender for sender in self.pool.idle if sender.sent_ahead]:
+            if sender not in self._chained or not may_claim():
+                self._chained.pop(sender, None)
+                self.pool.discard(sender)
         for job in self.pool.abandon_overdue():
             self._observe([*filter(None, [store.revise(job.attempt, handoffs.give_up_claim)])])
         self._announce()
@@ -197,9 +201,8 @@ class Route:
                 self.due.may_be_locked = self.due.has_more = True
             if job and change in held:
                 self.pool.start(starts[change], job)
-            elif job:  # the server may be waiting for this mail's content
+            elif job:
                 self._chained.pop(starts[change], None)
-                self.pool.discard(starts[change])
         self._unannounced += won
         if self._answers:
             self.forget()

@@ -29,6 +29,8 @@ _spares: dict[tuple[int, str], "Sender"] = {}
 
 class Sender:
     transport: Transport
+    sent_ahead = False
+    """The server has the next mail's envelope, and waits for its content."""
 
     def __init__(self, conf: TransportConf) -> None:
         self.conf = conf
@@ -110,6 +112,7 @@ class Pool:
 
     def start(self, sender: Sender, job: Job) -> None:
         self.idle.remove(sender)
+        sender.sent_ahead = job.handoff.next_envelope is not None
         self.busy[sender] = _Sending(sender.call(partial(sender.transport.send, job.handoff)), job)
         self.busy[sender].reply.add_done_callback(self._wake_loop)
 

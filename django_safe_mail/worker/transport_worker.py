@@ -27,10 +27,10 @@ class TransportWorker:
         *,
         linger: float,
         only: Q | None = None,
-        on_hand_over: Callable[[], None] = lambda: None,
+        call_for_help: Callable[[], None] = lambda: None,
     ) -> None:
         """It stays for work that is `linger` seconds away. With `only`, it needs no lease."""
-        self.name, self._only, self._on_hand_over = name, only, on_hand_over
+        self.name, self._only, self._call_for_help = name, only, call_for_help
         self._linger = timedelta(seconds=linger)
         self.routes = [Route(name, conf, wake_loop, observe) for conf in get_conf().routes(name)]
         self._own = own = self.routes[0]
@@ -44,6 +44,10 @@ class TransportWorker:
     @property
     def is_busy(self) -> bool:
         return any(route.is_busy for route in self.routes)
+
+    def take_lease(self) -> bool:
+        self._own.state = self.lease.take(self._stalled, worker_seen_at=clock.now())
+        return self.lease.is_held
 
     def look_again(self) -> None:
         self._looked_at = -math.inf
@@ -135,9 +139,9 @@ class TransportWorker:
             return
         was_stalled = self._stalled
         self._stalled = 0 if claiming else sum(len(route.pool.busy) for route in self.routes)
-        self._own.state = self.lease.take(self._stalled, worker_seen_at=clock.now())
-        if self._stalled and not was_stalled:
-            self._on_hand_over()
+        has_room = self.take_lease() and self.lease.share[1] < self._own.conf.workers
+        if (claiming and has_room and self._own.due.has_more) or 0 < self._stalled != was_stalled:
+            self._call_for_help()
 
     def _wait(self) -> float:
         turns = (limits.next_turn_at(r.conf, r.state) for r in self.routes if r.has_mail)
@@ -148,7 +152,4 @@ class TransportWorker:
             return None
         self._own.state = self.lease.release()
         # A wake-up may have been turned away just now, while the lease was still held.
-        if claiming and self._is_wanted():
-            self._own.state = self.lease.take()
-            return POLL
-        return None
+        return POLL if claiming and self._is_wanted() and self.take_lease() else None
