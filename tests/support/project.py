@@ -25,6 +25,7 @@ class Project(ExitStack):
         self.safe_mail = {"RETRY_DELAYS": [0.1] * 5}
         self.cluster = settings.Q_CLUSTER | {"workers": 2, "poll": 0.05}
         self.database = None
+        self.settings = {}
 
     def __enter__(self):
         self.enter_context(self.server)
@@ -47,7 +48,8 @@ class Project(ExitStack):
         }
         process = subprocess.Popen(
             [sys.executable, "-m", "tests.support.worker", *command],
-            env=os.environ | {"OVERRIDES": json.dumps(overrides), "FAULT": json.dumps(fault)},
+            env=os.environ
+            | {"OVERRIDES": json.dumps(overrides | self.settings), "FAULT": json.dumps(fault)},
             cwd=ROOT,
             stdout=self._log,
             stderr=self._log,

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import signal
 import sys
+from datetime import timedelta
 
 import django
 from django.conf import settings
@@ -18,13 +19,19 @@ def arrange_fault(signal_name, when, path):
     owner = pkgutil.resolve_name(owner_path)
     original = getattr(owner, name)
 
+    def signal_all():
+        """A cluster's other processes die with its worker, as they do with their machine."""
+        if signal_name == "SIGKILL":
+            os.killpg(0, signal.SIGKILL)
+        signal.raise_signal(signal.Signals[signal_name])
+
     def strike(*args, **kwargs):
         setattr(owner, name, original)
         if when == "before":
-            signal.raise_signal(signal.Signals[signal_name])
+            signal_all()
         result = original(*args, **kwargs)
         if when == "after":
-            signal.raise_signal(signal.Signals[signal_name])
+            signal_all()
         return result
 
     setattr(owner, name, strike)
@@ -37,4 +44,13 @@ if __name__ == "__main__":
     django.setup()
     if fault := json.loads(os.environ["FAULT"]):
         arrange_fault(*fault)
-    execute_from_command_line(sys.argv)
+    if seconds := getattr(settings, "TEST_SWEEP_EVERY", None):
+        pkgutil.resolve_name("django_safe_mail.recovery.reconcile").SWEEP_EVERY = timedelta(
+            seconds=seconds
+        )
+    if settings.SAFE_MAIL.get("RUNNER") == "celery":
+        from tests.support.celery_app import app
+    if sys.argv[1] == "celery":
+        app.worker_main(sys.argv[2:])
+    else:
+        execute_from_command_line(sys.argv)

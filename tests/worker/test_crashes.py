@@ -47,16 +47,25 @@ def recover(project, after=241):
         ("before", "transports.smtp._Conversation._upload", "uncertain", 0),
         ("after", "transports.smtp._Conversation._upload", "uncertain", 1),
         ("before", "lifecycle.handoffs.report", "uncertain", 1),
-        ("before", "recovery.retention.prune", "sent", 1),
+        ("after", "worker.transport_worker.TransportWorker._leave", "sent", 1),
     ],
     ids=[
         *("after rendering", "after storing it", "before the claim", "after the claim"),
         *("before the upload", "after the dot", "after the reply", "after the write"),
     ],
 )
-def test_a_kill_at_each_step(project, when, function, expected, copies):
+@pytest.mark.parametrize(
+    "command",
+    [
+        "reconcile_emails",
+        pytest.param("email_worker", marks=pytest.mark.servers),
+        pytest.param("qcluster", marks=pytest.mark.servers),
+    ],
+)
+def test_a_kill_at_each_step(project, command, when, function, expected, copies):
     mail = send_later(report)
-    assert project.run("reconcile_emails", fault=["SIGKILL", when, function]) == -signal.SIGKILL
+    process = project.start(command, fault=["SIGKILL", when, function])
+    assert process.wait(30) == -signal.SIGKILL
     recover(project)
     wait_for(lambda: len(project.server.inbox) >= copies)
     assert (state(mail), len(project.server.inbox)) == (expected, copies)

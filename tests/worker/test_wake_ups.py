@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -15,8 +16,10 @@ from django_safe_mail.apps import schedule_sweep
 from django_safe_mail.runners import django_q
 from django_safe_mail.storage import clock
 from django_safe_mail.testing import FakeProvider
-from tests.support import PAT, queue, state, wait_for
+from django_safe_mail.worker import senders, transport_state
+from tests.support import PAT, at_once, queue, state, wait_for
 from tests.support.builders import report
+from tests.support.raw_smtp import RawSmtpServer
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -90,16 +93,50 @@ def test_an_idle_outbox_wakes_nobody(live):
     assert woken() == []
 
 
-def test_a_worker_that_leaves_arranges_a_wake_up_for_the_next_retry(live, configure, settings):
-    entry = settings.SAFE_MAIL["TRANSPORTS"]["default"]
-    configure(TRANSPORTS={"default": entry | {"RATE": "25/m"}})
-    queue()
-    queue()
-    tasks.deliver("default", clock.now().timestamp())
+def test_a_worker_that_leaves_arranges_one_wake_up_for_the_next_retry(live, monkeypatch):
+    mail = queue(send_at=clock.now() + timedelta(seconds=30))
+    queued = []
+    monkeypatch.setattr(django_q, "enqueue", lambda *call, delay: queued.append((call, delay > 20)))
+    for _ in range(3):
+        tasks.deliver("default", clock.seconds())
+    assert queued == [(("deliver", "default", mail.due_at.timestamp()), True)]
+
+
+def test_django_q2_is_given_a_delayed_wake_up_when_it_is_due(live):
+    django_q.enqueue("build", 0, delay=0.3)
+    assert woken() == []
+    wait_for(lambda: woken() == ["build"])
+
+
+def test_a_task_whose_slice_is_over_wakes_a_successor_and_older_wake_ups_lapse(live, monkeypatch):
+    mail, long_ago = queue(), clock.seconds() - 60
     OrmQ.objects.all().delete()
-    wait_for(lambda: woken() == ["deliver"] or len(live.inbox) == 2)
-    tasks.deliver("default", clock.now().timestamp())
-    assert len(live.inbox) == 2
+    with monkeypatch.context() as patch:
+        patch.setattr(tasks, "_LEAST_SLICE", 0)
+        tasks.deliver("default", long_ago)
+    tasks.deliver("default", long_ago)
+    assert (state(mail), woken()) == ("queued", ["deliver"])
+    tasks.deliver(*OrmQ.objects.get().args())
+    assert state(mail) == "sent"
+
+
+def test_a_task_stays_for_mail_that_shares_its_wake_up(live):
+    with ThreadPoolExecutor() as pool:
+        task = pool.submit(at_once, 1, lambda _: tasks.deliver("default", clock.seconds() + 1.4))
+        wait_for(lambda: transport_state.read("default").leases)
+        mail = queue()
+        task.result()
+    assert state(mail) == "sent"
+
+
+def test_the_next_task_finds_a_connection_open(outbox_in_memory, enter, configure):
+    server = enter(RawSmtpServer())
+    configure(TRANSPORTS={"default": server.transport() | {"LIVE_IN_TESTS": True}})
+    for _ in range(2):
+        queue()
+        tasks.deliver("default", clock.seconds())
+    assert (len(server.inbox), server.connections) == (2, 1)
+    senders._spares.popitem()[1].close()
 
 
 def test_sync_mode_sends_after_the_commit(live, monkeypatch):

@@ -1,0 +1,62 @@
+"""A TCP proxy in front of the test's database, which a test can cut or silence."""
+
+import socket
+import threading
+from contextlib import suppress
+
+from django.db import connection
+
+_PORTS = {"postgresql": 5432, "mysql": 3306}
+
+
+class DatabaseProxy:
+    def __enter__(self):
+        given = connection.settings_dict
+        self._target = given["HOST"], int(given["PORT"] or _PORTS[connection.vendor])
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.database = given | {"HOST": "127.0.0.1", "PORT": self._listener.getsockname()[1]}
+        self.is_down = False
+        self.connected = self.turned_away = 0
+        self._sockets, self._silenced = [], set()
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.cut()
+        for sock in [self._listener, *self._sockets]:
+            _shut(sock)
+            sock.close()
+
+    def cut(self):
+        """End the connections that are open. New ones work unless it `is_down`."""
+        for sock in self._sockets:
+            _shut(sock)
+
+    def silence(self):
+        """The connections that are open stay so, and get no more answers."""
+        self._silenced.update(self._sockets[::2])
+
+    def _accept(self):
+        with suppress(OSError):
+            while client := self._listener.accept()[0]:
+                if self.is_down:
+                    self.turned_away += 1
+                    client.close()
+                    continue
+                self.connected += 1
+                self._sockets += [client, server := socket.create_connection(self._target)]
+                for pair in [(client, server), (server, client)]:
+                    pair[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._copy, args=pair, daemon=True).start()
+
+    def _copy(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if sink not in self._silenced:
+                    sink.sendall(data)
+        _shut(sink)
+
+
+def _shut(sock):
+    with suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
