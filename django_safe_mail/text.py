@@ -2,6 +2,7 @@ import re
 
 # NUL breaks PostgreSQL, lone surrogates break every driver, and the rest can drive a terminal.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]+")
+_ADDRESS = re.compile(r"""(?<![\w.'+%=-])(?:[\w.'+%=-]+|"[^"@]{1,64}")@[\w-]+(?:\.[\w-]+)*""")
 
 
 def one_line(text: object, limit: int = 1000) -> str:
@@ -29,3 +30,8 @@ def only_codes(reply: str) -> str:
 
 def without_addresses(text: str) -> str:
     return re.sub(r"(?<![^\s<>\"'])[^\s<>\"'@]*@[^\s<>\"']+", "[address]", text)
+
+
+def addresses_in(text: str) -> list[str]:
+    """Whatever looks like an address in free text or JSON."""
+    return [found.lstrip("'") for found in _ADDRESS.findall(text)]

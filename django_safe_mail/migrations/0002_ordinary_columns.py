@@ -35,6 +35,7 @@ class Migration(migrations.Migration):
                             ("bounce", "Hard bounce"),
                             ("complaint", "Spam complaint"),
                             ("unsubscribe", "Unsubscribed"),
+                            ("erasure", "Erased"),
                         ],
                         default="manual",
                         max_length=11,

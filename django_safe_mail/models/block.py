@@ -9,6 +9,7 @@ class BlockCause(models.TextChoices):
     BOUNCE = "bounce", _("Hard bounce")
     COMPLAINT = "complaint", _("Spam complaint")
     UNSUBSCRIBE = "unsubscribe", _("Unsubscribed")
+    ERASURE = "erasure", _("Erased")
 
 
 class BlockedAddress(models.Model):
