@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from django.dispatch import Signal
 
@@ -26,7 +27,7 @@ _ON_ENTERING = {
 def announce_new(attempts: Iterable[EmailAttempt]) -> None:
     for attempt in attempts:
         _log(logging.INFO, attempt, {"event": "created", "state": str(attempt.state)})
-        _send(signals.queued, attempt)
+        _send(signals.queued, attempt=attempt)
 
 
 def announce(changes: Iterable["Change"]) -> None:
@@ -37,15 +38,19 @@ def announce(changes: Iterable["Change"]) -> None:
         if logger.isEnabledFor(level):
             _log(level, change.attempt, _facts(change))
         if moved and (signal := _ON_ENTERING.get(change.after)):
-            _send(signal, change.attempt)
+            _send(signal, attempt=change.attempt)
         if change.before == State.UNCERTAIN and change.settles:
-            _send(signals.settled, change.attempt)
+            _send(signals.settled, attempt=change.attempt)
 
 
-def _send(signal: Signal, attempt: EmailAttempt) -> None:
+def announce_alert(kind: str, text: str, transport: str = "", ids: Iterable[UUID] = ()) -> None:
+    _send(signals.alert, kind=kind, text=text, transport=transport, ids=list(ids))
+
+
+def _send(signal: Signal, **arguments: object) -> None:
     if signal.receivers:
         with without_options(), watchdog.paused():
-            signal.send_robust(EmailAttempt, attempt=attempt)
+            signal.send_robust(EmailAttempt, **arguments)
 
 
 def _facts(change: "Change") -> dict[str, Any]:

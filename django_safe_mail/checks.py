@@ -1,10 +1,32 @@
+"""System checks. Those of the task runners are in `runners.checks`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
+from django.apps import apps
+from django.conf import settings
+from django.core import checks
 from django.core.checks import CheckMessage, Error
+from django.core.mail.backends import console, dummy, locmem
 
 from .conf import TransportConf, read_conf
-from .transports.factory import TransportIsOutbox, make_transport
+from .django_internals import under_test
+from .transports.factory import TransportIsOutbox, make_backend, make_transport
+
+# The file backend is a subclass of the console's.
+_NOT_SENDING = (console.EmailBackend, dummy.EmailBackend, locmem.EmailBackend)
+
+
+def register(tag: str) -> None:
+    for check in (check_settings, check_anymail, check_tenants):
+        checks.register(check, tag)
+    checks.register(check_deployment, tag, deploy=True)
+
+
+def _warning(number: str, message: str, hint: str) -> CheckMessage:
+    return checks.Warning(message, hint=hint, id=f"django_safe_mail.{number}")
 
 
 def _error(number: str, message: str, hint: str) -> CheckMessage:
@@ -34,3 +56,74 @@ def _check_transport(conf: TransportConf) -> CheckMessage | None:
         message = f"The webhook of the transport {conf.name!r} needs the standardwebhooks package."
         return _error("E007", message, "Install django-safe-mail[gateway].")
     return None
+
+
+def check_anymail(**kwargs: Any) -> list[CheckMessage]:
+    """Whoever swaps Anymail's backend for the outbox, and no more, sends to localhost:25."""
+    names = [*map(str, getattr(settings, "ANYMAIL", None) or ())]
+    names += [name for name in dir(settings) if name.startswith("ANYMAIL_")]
+    # Anymail's webhooks also serve a transport that uses the provider's SMTP relay.
+    if all("WEBHOOK" in name or "INBOUND" in name for name in names):
+        return []
+    backends = dict(_backends())
+    if len(backends) < len(read_conf()[0].transports):
+        return []  # another check says why
+    for conf, backend in backends.items():
+        is_anymail = any(kind.__module__.startswith("anymail.") for kind in type(backend).__mro__)
+        # Django's test environment has replaced each mailer's backend.
+        if is_anymail or (
+            conf.mailer and under_test() and isinstance(backend, locmem.EmailBackend)
+        ):
+            return []
+    hint = (
+        'Name its backend, as in SAFE_MAIL = {"TRANSPORTS": {"default": {"BACKEND": '
+        '"anymail.backends.postmark.EmailBackend"}}}.'
+    )
+    return [_warning("W010", "ANYMAIL is set, but no transport sends through Anymail.", hint)]
+
+
+def check_deployment(**kwargs: Any) -> list[CheckMessage]:
+    return [
+        _error(
+            "E010",
+            f"The transport {conf.name!r} uses {type(backend).__module__}, which sends nothing.",
+            "Its mail would show as sent. Name a backend that really sends, such as SMTP.",
+        )
+        for conf, backend in _backends()
+        if isinstance(backend, _NOT_SENDING)
+    ]
+
+
+def check_tenants(**kwargs: Any) -> list[CheckMessage]:
+    engines = [database.get("ENGINE", "") for database in settings.DATABASES.values()]
+    if not apps.is_installed("django_tenants") and "django_tenants" not in " ".join(engines):
+        return []
+    hint = (
+        "Plain mail works if django_safe_mail is in SHARED_APPS and not in TENANT_APPS, where no "
+        "worker would find its mail. By silencing this check you accept that all tenants share "
+        "one outbox: one tenant's key suppresses another's mail unless you put the schema's name "
+        "in it, about() and the admin show other tenants' mail, one block list covers them all, "
+        "and send_later builders and still_valid run in the public schema."
+    )
+    found = [_error("E011", "django-safe-mail does not support django-tenants.", hint)]
+    # With an id of its own, so that silencing the first does not hide it.
+    if any(app.partition(".")[0] == __package__ for app in _tenant_apps()):
+        message = "django_safe_mail is a tenant app, so mail that a tenant queues is never sent."
+        found.append(_error("E012", message, "List it in SHARED_APPS only."))
+    return found
+
+
+def _tenant_apps() -> list[str]:
+    if not getattr(settings, "HAS_MULTI_TYPE_TENANTS", False):
+        return list(getattr(settings, "TENANT_APPS", ()))
+    public = getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
+    kinds = getattr(settings, "TENANT_TYPES", {})
+    return [app for name, kind in kinds.items() if name != public for app in kind["APPS"]]
+
+
+def _backends() -> Iterator[tuple[TransportConf, Any]]:
+    """As in production, also in the test environment. `check_settings` reports a broken one."""
+    conf, problems = read_conf()
+    for transport in () if problems else conf.transports.values():
+        with suppress(Exception):
+            yield transport, make_backend(transport)

@@ -1,14 +1,14 @@
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import FunctionType, TracebackType
 
 logger = logging.getLogger("django_safe_mail")
 
 
 def log_failure(doing: str, error: BaseException, level: int = logging.ERROR) -> None:
-    """Log an error's type and place. Its text is left out: it may quote an address or a token."""
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    logger.log(level, "%s failed with %s\n%s", doing, type(error).__name__, frames.rstrip())
+    """Log an error's type and place. Its text and locals may hold an address or a token."""
+    logger.log(level, "%s failed with %s", doing, type(error).__name__, exc_info=_stand_in(error))
 
 
 def run_logged(doing: str, step: Callable[[], object]) -> bool:
@@ -19,3 +19,26 @@ def run_logged(doing: str, step: Callable[[], object]) -> bool:
         log_failure(doing, error)
         return False
     return True
+
+
+def _stand_in(error: BaseException) -> Exception:
+    """An error of the same name, raised along the same lines, that holds nothing else.
+
+    Sentry and Django's AdminEmailHandler report the locals of each frame in `exc_info`, and the
+    errors that it is chained to. So they get new frames, taken from generators that never ran.
+    """
+    chain = None
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        real, line = frame.f_code, line or 1
+        code = _empty_frame.__code__.replace(
+            co_filename=real.co_filename, co_name=real.co_name, co_firstlineno=line
+        )
+        generator = FunctionType(code, {"__name__": frame.f_globals.get("__name__")})()
+        chain = TracebackType(chain, generator.gi_frame, 0, line)
+    kind = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})
+    stand_in: Exception = kind()
+    return stand_in.with_traceback(chain)
+
+
+def _empty_frame() -> Iterator[None]:
+    yield

@@ -7,19 +7,22 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 from django.core.serializers.json import DjangoJSONEncoder
+from django.db.models import Count, QuerySet
 
-from ...models import EmailAttempt
+from ...models import EmailAttempt, State
 from ...recovery.status import DAYS, OutboxStatus, TransportStatus, get_status
+from ...recovery.troubles import find_troubles
 from ...storage.databases import all_databases, find
 from ...text import one_line, reply_code
 
+_MOST_HISTORIES = 20
 _IMPERSONAL = ("verdict", "phase", "timings", "result", "fate", "content_differed", "successor")
 
 
 class Command(BaseCommand):
     help = (
-        "Shows the outbox's health, or one mail's history, without personal data. "
-        "Exits 1 while any mail is uncertain or due mail has waited too long."
+        "Shows the outbox's health, a mail's history or a key's progress, without personal data. "
+        "Exits 1 while any mail is uncertain, held or overdue, or a transport is failing."
     )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -28,26 +31,47 @@ class Command(BaseCommand):
 
     def handle(self, *, mail: str | None, as_json: bool, **options: Any) -> None:
         if mail is not None:
-            histories = [_history(attempt) for attempt in _find(one_line(mail))]
-            self._print(histories, as_json, [line for h in histories for line in _story(h)])
+            self._show_mail(one_line(mail), as_json)
             return
         status = get_status()
         self._print(status.as_dict(), as_json, _overview(status))
         if not status.healthy:
-            raise CommandError("Some mail is uncertain, or has waited too long.")
+            uncertain = status.unsettled[State.UNCERTAIN]
+            reasons = [f"{uncertain} uncertain."] if uncertain else []
+            raise CommandError(" ".join([*reasons, *(t.summary for t in find_troubles(status))]))
+
+    def _show_mail(self, id_or_key: str, as_json: bool) -> None:
+        if attempt := find(id_or_key):
+            mails = [attempt]
+        else:
+            keyed = EmailAttempt.objects.filter(key=id_or_key)
+            progress = _progress(keyed)
+            if not progress["total"]:
+                raise CommandError(f"No mail has the id or key {id_or_key!r}.", returncode=2)
+            if progress["total"] > _MOST_HISTORIES:
+                self._print(progress, as_json, _summary(progress))
+                return
+            mails = [
+                mail for db in all_databases() for mail in keyed.using(db).order_by("created_at")
+            ]
+        histories = [_history(mail) for mail in mails]
+        self._print(histories, as_json, [line for h in histories for line in _story(h)])
 
     def _print(self, data: object, as_json: bool, lines: list[str]) -> None:
         text = json.dumps(data, cls=DjangoJSONEncoder, indent=2) if as_json else "\n".join(lines)
         self.stdout.write(text)
 
 
-def _find(id_or_key: str) -> list[EmailAttempt]:
-    if attempt := find(id_or_key):
-        return [attempt]
-    keyed = EmailAttempt.objects.filter(key=id_or_key).order_by("created_at")
-    if found := [attempt for database in all_databases() for attempt in keyed.using(database)]:
-        return found
-    raise CommandError(f"No mail has the id or key {id_or_key!r}.", returncode=2)
+def _progress(mails: QuerySet[EmailAttempt]) -> dict[str, Any]:
+    counts: Counter[str] = Counter()
+    for database in all_databases():
+        counts.update(dict(mails.using(database).values_list("state").annotate(n=Count("*"))))
+    return {"total": counts.total(), "states": {s: counts[s] for s in State.values if counts[s]}}
+
+
+def _summary(progress: dict[str, Any]) -> list[str]:
+    heading = f"{progress['total']} mails have this key. Give a mail's id to see its history."
+    return [heading, *_table([["State", "Mails"], *progress["states"].items()])]
 
 
 def _history(attempt: EmailAttempt) -> dict[str, Any]:
@@ -92,7 +116,8 @@ def _overview(status: OutboxStatus) -> list[str]:
     ]
     lines += _table([["Transport", "Due", "Waited", "Worker seen", "Condition"], *transports])
     warning = " NO SWEEP IS RUNNING." if status.sweep_missing else ""
-    return [*lines, "", f"Last sweep: {_time(status.swept_at)}.{warning}"]
+    lines += ["", f"Last sweep: {_time(status.swept_at)}.{warning}"]
+    return lines + [trouble.text for trouble in find_troubles(status)]
 
 
 def _condition(transport: TransportStatus) -> str:
@@ -101,7 +126,9 @@ def _condition(transport: TransportStatus) -> str:
         "paused": transport.paused,
         "OVERDUE": transport.overdue,
         "NO WORKER": transport.worker_missing,
-        f"failing: {transport.last_error}": transport.failures,
+        f"failing: {transport.last_error}": transport.failing,
+        "SENDER HELD": transport.held_senders,
+        f"{transport.unsent_in_a_row} UNSENT IN A ROW": transport.unsent_in_a_row,
     }
     return ", ".join(text for text, holds in conditions.items() if holds) or "fine"
 
