@@ -10,7 +10,7 @@ from ..message.addresses import canonical
 from ..models import EmailAttempt, EventKind, Recipient, State, Status
 from ..models.attempt import UNSENT_STATES
 from ..storage import clock
-from ..text import one_line
+from ..text import one_line, only_codes
 from ..transports.types import Evidence, Fate
 from . import store
 from .changes import Change, change, close
@@ -48,7 +48,8 @@ def record_webhook(attempt: EmailAttempt, evidence: Evidence) -> None:
         made = apply_evidence(current, EventKind.WEBHOOK, [evidence])
         if made.fields["recipients"] == current.recipients:
             return None  # a repeat, or about someone else
-        recipient, reply = one_line(evidence.recipient or "", 255), one_line(evidence.reply)
+        recipient = one_line(evidence.recipient or "", 255)
+        reply = storable(current, evidence.reply)
         return made.noting(fate=evidence.fate.value, recipient=recipient, reply=reply)
 
     # Usually nobody else is changing the mail, and then it need not be read again under a lock.
@@ -94,24 +95,57 @@ def _drop_from_resend(original: EmailAttempt, covered: set[str]) -> None:
 
 
 def _informed(recipient: Recipient, evidence: Evidence, attempt: EmailAttempt) -> Recipient:
-    news: dict[str, Any] = {}
+    if evidence.fate is Fate.REJECTED:
+        if recipient.status != Status.ACCEPTED or not _is_of_last_try(evidence, attempt):
+            return recipient
+        return _bounced(recipient, evidence, attempt)
+
     arrived = evidence.fate in (Fate.DELIVERED, Fate.COMPLAINED)
     in_doubt = recipient.status in (Status.UNKNOWN, Status.WAITING)
     is_news = (in_doubt or arrived) and recipient.status != Status.ACCEPTED
     if is_news and attempt.state not in UNSENT_STATES:
-        news.update(status=Status.ACCEPTED, reply="")
+        recipient = recipient._replace(status=Status.ACCEPTED, reply="")
     if not recipient.provider_id:
-        news["provider_id"] = one_line(evidence.provider_id, 255)
-    if evidence.fate is not Fate.ACCEPTED:
-        clock_name = f"{evidence.fate.value}_at"
-        news[clock_name] = _earliest(getattr(recipient, clock_name), evidence.at, attempt)
-    if evidence.fate is Fate.BOUNCED and not recipient.bounced_at:
-        news["reply"] = one_line(evidence.reply, 300)
-    return recipient._replace(**news)
+        recipient = recipient._replace(provider_id=one_line(evidence.provider_id, 255))
+
+    at = _moment(evidence, attempt)
+    if evidence.fate is Fate.BOUNCED:
+        return _bounced(recipient, evidence, attempt)
+    if evidence.fate is Fate.COMPLAINED:
+        return recipient._replace(complained_at=min(recipient.complained_at or at, at))
+    if evidence.fate is Fate.DELIVERED:
+        at = min(recipient.delivered_at or at, at)
+        if recipient.bounced_at and recipient.bounced_at <= at and not recipient.delivered_at:
+            recipient = recipient._replace(bounced_at=None, reply="")  # it was a soft bounce
+        return recipient._replace(delivered_at=at)
+    return recipient
 
 
-def _earliest(known: datetime | None, reported: datetime | None, attempt: EmailAttempt) -> datetime:
-    """The same whatever order the events come in, and never outside the mail's own life."""
+def _bounced(recipient: Recipient, evidence: Evidence, attempt: EmailAttempt) -> Recipient:
+    at, delivered_at = _moment(evidence, attempt), recipient.delivered_at
+    if delivered_at and (at < delivered_at or (at == delivered_at and not evidence.is_hard_bounce)):
+        return recipient  # a soft bounce, reported after the delivery that followed it
+    if recipient.bounced_at and (evidence.at is None or at <= recipient.bounced_at):
+        return recipient
+    return recipient._replace(bounced_at=at, reply=storable(attempt, evidence.reply, 300))
+
+
+def _is_of_last_try(evidence: Evidence, attempt: EmailAttempt) -> bool:
+    """SparkPost, for one, reports a try that it refused, perhaps after the retry has gone."""
+    if attempt.tries <= 1:
+        return True
+    return bool(
+        evidence.at and attempt.handoff_started_at and evidence.at > attempt.handoff_started_at
+    )
+
+
+def _moment(evidence: Evidence, attempt: EmailAttempt) -> datetime:
+    """Never outside the mail's own life, whatever the provider's clock says."""
     now = clock.now()
-    moment: datetime = max(attempt.created_at, min(reported or now, now))
-    return min(known or moment, moment)
+    moment: datetime = max(attempt.created_at, min(evidence.at or now, now))
+    return moment
+
+
+def storable(attempt: EmailAttempt, reply: str, limit: int = 1000) -> str:
+    line = one_line(reply, limit)
+    return only_codes(line) if attempt.sensitive else line

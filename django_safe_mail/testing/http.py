@@ -35,7 +35,8 @@ class Request(NamedTuple):
 
 def response(status: int, body: Any, headers: dict[str, str] | None = None) -> bytes:
     content = body if isinstance(body, bytes) else json.dumps(body).encode()
-    head = {"Content-Type": "application/json", "Content-Length": len(content), **(headers or {})}
+    head = {"Content-Type": "application/json", "Content-Length": len(content)}
+    head |= {"Connection": "close", **(headers or {})}
     lines = [f"HTTP/1.1 {status} -", *(f"{name}: {value}" for name, value in head.items())]
     return "\r\n".join([*lines, "", ""]).encode() + content
 

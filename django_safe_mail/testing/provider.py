@@ -37,6 +37,8 @@ class FakeProvider(HttpServer):
                 self._ids_by_key[key] = f"fake-{len(self.inbox)}"
         if act == "refuse":
             request.reply(422, {"error": "The recipient is not valid."})
+        elif act == "refuse_account":
+            request.reply(403, {"error": "This account is suspended."})
         elif act == "defer":
             request.reply(429, {"error": "Too many requests."})
         else:

@@ -84,12 +84,16 @@ class Lookup(NamedTuple):
 
 
 class Fate(StrEnum):
-    """Each of these proves that the provider took the mail."""
+    """Each of these but `REJECTED` proves that the provider took the mail."""
 
     ACCEPTED = "accepted"
     DELIVERED = "delivered"
     BOUNCED = "bounced"
+    """It was taken and not delivered."""
     COMPLAINED = "complained"
+    UNSUBSCRIBED = "unsubscribed"
+    REJECTED = "rejected"
+    """The provider turned a try down. That says nothing of the other tries."""
 
 
 class Evidence(NamedTuple):
@@ -98,3 +102,4 @@ class Evidence(NamedTuple):
     provider_id: str = ""
     at: datetime | None = None
     reply: str = ""
+    is_hard_bounce: bool = False
