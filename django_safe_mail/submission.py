@@ -10,12 +10,13 @@ from django.db import router, transaction
 from .conf import DEFAULT_TRANSPORT, get_conf
 from .lifecycle import creation, keys
 from .lifecycle.creation import Draft
+from .lifecycle.preparation import claiming_purpose, prepare
 from .message.builder_call import BuilderCall
-from .message.freeze import content_digest, freeze
+from .message.credentials import holds_credential, is_sent_by_login_flow
+from .message.freeze import content_digest
 from .message.frozen import FORMAT_VERSION
-from .message.vetting import vet
 from .models import EmailAttempt, State
-from .models.attempt import about_columns
+from .models.attempt import about_columns, new_id
 from .options import Block, OptionArguments, Options, mail_options
 from .runners import wake
 from .storage import clock, databases
@@ -30,26 +31,26 @@ def send_later(
 
     Takes the options of `mail_options()`. Returns the new mail, or the earlier one with its key.
     """
-    recipe = BuilderCall.capture(builder, args)
+    call = BuilderCall.capture(builder, args)
     with mail_options(**options) as block:
-        attempt = _new_attempt(State.RENDERING, block.options, DEFAULT_TRANSPORT)
+        columns = _columns(block.options, block.options.purpose or "", DEFAULT_TRANSPORT)
+        columns["sensitive"] |= holds_credential(json.dumps(call.arguments))
+        attempt = EmailAttempt(state=State.RENDERING, **columns)
         key = None
         if attempt.key:
             # This spares a double click its second build. The recipients get their own turn later.
-            scope = ["", recipe.builder, json.dumps(recipe.arguments, sort_keys=True)]
+            scope = ["", call.builder, json.dumps(call.arguments, sort_keys=True)]
             key = keys.Key(keys.digest(attempt.key, scope), attempt.pk, "")
-        submit([Draft(attempt, recipe.pack(), key)], block)
+        submit([Draft(attempt, call.pack(), key)], block)
     return (block.suppressed or [attempt])[0]
 
 
 def draft(message: EmailMessage, block: Block, default_transport: str) -> Draft:
     """Raises ValueError for a message that cannot be sent, before anything is written."""
-    conf = get_conf()
-    attempt = _new_attempt(State.QUEUED, block.options, default_transport)
-    send_at = attempt.due_at if attempt.due_at > attempt.created_at else None
-    frozen = freeze(message, attempt.pk, conf.max_size, send_at)
-    vet(frozen, conf.purpose(attempt.purpose))
-    vars(attempt).update(creation.message_fields(frozen, sensitive=attempt.sensitive))
+    purpose = block.options.purpose or claiming_purpose(message)
+    columns = _columns(block.options, purpose, default_transport)
+    frozen, described = prepare(message, columns)
+    attempt = EmailAttempt(state=State.QUEUED, **columns | described)
     if not attempt.key:
         return Draft(attempt, frozen.pack())
     key = keys.Key(
@@ -92,25 +93,24 @@ def _check_one_message_per_key(
     return seen
 
 
-def _new_attempt(state: State, options: Options, default_transport: str) -> EmailAttempt:
-    name = options.purpose or ""
-    purpose, now = get_conf().purpose(name), clock.now()
+def _columns(options: Options, purpose_name: str, default_transport: str) -> dict[str, Any]:
+    """What the options and the purpose say of a new mail."""
+    purpose, now = get_conf().purpose(purpose_name), clock.now()
     due_at = max(options.send_at or now, now)
-    priority = purpose.priority if options.priority is None else options.priority
-    attempt = EmailAttempt(
-        state=state,
-        format_version=FORMAT_VERSION,
-        transport=options.transport or purpose.transport or default_transport,
-        purpose=name,
-        priority=priority,
-        marketing=purpose.marketing,
-        sensitive=purpose.sensitive,
-        key=options.key,
-        created_at=now,
-        due_at=due_at,
-        expires_at=creation.expiry(due_at, name, options.expires_after),
-    )
+    columns = {
+        "id": new_id(),
+        "format_version": FORMAT_VERSION,
+        "transport": options.transport or purpose.transport or default_transport,
+        "purpose": purpose_name,
+        "priority": purpose.priority if options.priority is None else options.priority,
+        "marketing": purpose.marketing,
+        "sensitive": purpose.sensitive or is_sent_by_login_flow(),
+        "key": options.key,
+        "created_at": now,
+        "due_at": due_at,
+        "expires_at": creation.expiry(due_at, purpose_name, options.expires_after),
+    }
     if (about := options.about) is not None:
-        vars(attempt).update(about_columns(about))
-        attempt.about_database = router.db_for_write(about._meta.model, instance=about)
-    return attempt
+        columns |= about_columns(about)
+        columns["about_database"] = router.db_for_write(about._meta.model, instance=about)
+    return columns

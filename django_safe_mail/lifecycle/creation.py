@@ -11,7 +11,7 @@ from ..announcements import announce_new
 from ..conf import get_conf
 from ..message.frozen import FrozenMessage
 from ..models import EmailAttempt, Event, EventKind, Recipient, SearchTerm
-from ..storage import contents, sql
+from ..storage import contents, origin, sql
 from ..text import one_line
 from . import keys, store
 
@@ -81,8 +81,9 @@ def suppress(database: str, duplicates: Sequence[tuple[Draft, keys.Key]]) -> lis
 
 def _insert(database: str, drafts: Sequence[Draft]) -> list[EmailAttempt]:
     attempts = [draft.attempt for draft in drafts]
-    rows, terms = [], []
+    rows, terms, stamp = [], [], origin.stamp(database)
     for attempt in attempts:
+        attempt.origin = stamp
         values = vars(attempt)
         rows.append(sql.encode(**{column: values[column] for column in _COLUMNS}))
         # Our own Message-ID spells out the mail's id, and so needs no term.
