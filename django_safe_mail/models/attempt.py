@@ -10,8 +10,8 @@ from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from ..message.addresses import canonical
-from .fields import InstantField, JsonTextField, PartlyIndexed
-from .recipient import RecipientsField, Status
+from .fields import PartlyIndexed, StorableJSONEncoder, UtcDateTimeField
+from .recipient import RecipientListField, Status
 
 
 class State(models.TextChoices):
@@ -98,14 +98,14 @@ class EmailAttempt(PartlyIndexed):
     subject = models.CharField(_("subject"), max_length=255, default="")
     sender = models.CharField(_("sender"), max_length=255, default="")
     message_id = models.CharField(max_length=255, default="")
-    attachments = JsonTextField(default=list)
+    attachments = models.JSONField(default=list, encoder=StorableJSONEncoder)
     format_version = models.SmallIntegerField(default=1)
     size = models.IntegerField(default=0)
     sha256 = models.CharField(max_length=64, default="")
     has_content = models.BooleanField(default=True)
 
     # How far it has got.
-    recipients = RecipientsField(default=tuple)
+    recipients = RecipientListField(default=tuple, encoder=StorableJSONEncoder)
     has_failures = models.BooleanField(default=False)
     has_doubt = models.BooleanField(default=False)
     """Some recipient may or may not have it, whatever the mail's own state."""
@@ -127,21 +127,21 @@ class EmailAttempt(PartlyIndexed):
     provider_checks = models.IntegerField(default=0)
     alerts = models.SmallIntegerField(default=0)
 
-    created_at = InstantField(_("created"))
-    due_at = InstantField(null=True)
+    created_at = UtcDateTimeField(_("created"))
+    due_at = UtcDateTimeField(null=True)
     """When to build or send it."""
-    expires_at = InstantField()
-    handoff_started_at = InstantField(null=True)
-    claim_expires_at = InstantField(null=True)
-    refused_at = InstantField(null=True)
+    expires_at = UtcDateTimeField()
+    handoff_started_at = UtcDateTimeField(null=True)
+    claim_expires_at = UtcDateTimeField(null=True)
+    refused_at = UtcDateTimeField(null=True)
     """When a try last failed for a reason that may or may not lie in this mail."""
-    accepted_at = InstantField(null=True)
-    doubted_at = InstantField(null=True)
-    check_at = InstantField(null=True)
+    accepted_at = UtcDateTimeField(null=True)
+    doubted_at = UtcDateTimeField(null=True)
+    check_at = UtcDateTimeField(null=True)
     """When next to ask the provider about an uncertain mail."""
-    replay_until = InstantField(null=True)
+    replay_until = UtcDateTimeField(null=True)
     """A replay may be under way until then, and holds off resend and dismiss."""
-    settled_at = InstantField(null=True)
+    settled_at = UtcDateTimeField(null=True)
 
     objects = _PrimaryManager.from_queryset(EmailAttemptQuerySet)()
 

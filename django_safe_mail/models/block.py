@@ -1,7 +1,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from .fields import InstantField
+from .fields import UtcDateTimeField
 
 
 class BlockCause(models.TextChoices):
@@ -23,8 +23,8 @@ class BlockedAddress(models.Model):
     cause = models.CharField(_("cause"), max_length=11, choices=BlockCause, default="manual")
     reason = models.CharField(_("reason"), max_length=255, default="", blank=True)
     actor = models.CharField(_("added by"), max_length=255, default="")
-    created_at = InstantField(_("added"))
-    until = InstantField(_("until"), null=True, blank=True)
+    created_at = UtcDateTimeField(_("added"))
+    until = UtcDateTimeField(_("until"), null=True, blank=True)
 
     class Meta:
         verbose_name = _("blocked address")

@@ -62,7 +62,9 @@ class BreakersField(models.JSONField):
 
 
 def _load(stored: dict[str, Any]) -> Breaker:
-    times = {name: datetime.fromisoformat(stored[name]) for name in _TIMES if stored[name]}
+    times: dict[str, Any] = {
+        name: datetime.fromisoformat(stored[name]) for name in _TIMES if stored[name]
+    }
     return Breaker(**stored | times)
 
 

@@ -2,7 +2,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from .attempt import EmailAttempt, State
-from .fields import InstantField, JsonTextField, PartlyIndexed
+from .fields import PartlyIndexed, StorableJSONEncoder, UtcDateTimeField
 
 
 class EventKind(models.TextChoices):
@@ -43,12 +43,12 @@ class Event(PartlyIndexed):
     attempt = models.ForeignKey(
         EmailAttempt, models.CASCADE, related_name="events", db_constraint=False
     )
-    at = InstantField()
+    at = UtcDateTimeField()
     kind = models.CharField(max_length=16, choices=EventKind)
     state = models.CharField(max_length=9, choices=State, default="")
     """The mail's state afterwards, or nothing if the event did not touch the mail."""
     actor = models.CharField(max_length=255, default="")
-    detail = JsonTextField(default=dict)
+    detail = models.JSONField(default=dict, encoder=StorableJSONEncoder)
 
     class Meta:
         default_permissions = ()

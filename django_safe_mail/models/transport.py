@@ -1,7 +1,7 @@
 from django.db import models
 
 from .breaker import ALL_SENDERS, Breaker, BreakersField
-from .fields import InstantField
+from .fields import StorableJSONEncoder, UtcDateTimeField
 
 
 class TransportState(models.Model):
@@ -10,18 +10,20 @@ class TransportState(models.Model):
     name = models.CharField(max_length=64, primary_key=True)
     version = models.BigIntegerField(default=0)
     leases = models.JSONField(default=dict)
-    breakers = BreakersField(default=dict)
+    breakers = BreakersField(default=dict, encoder=StorableJSONEncoder)
     paused = models.BooleanField(default=False)
     paused_by = models.CharField(max_length=255, default="")
-    rate_used_until = InstantField(null=True)
-    wanted_until = InstantField(null=True)
+    rate_used_until = UtcDateTimeField(null=True)
+    wanted_until = UtcDateTimeField(null=True)
     """Callers send no new wake-up before this time, so a worker must look after it."""
-    ask_again_at = InstantField(null=True)
-    chain_again_at = InstantField(null=True)
+    ask_again_at = UtcDateTimeField(null=True)
+    chain_again_at = UtcDateTimeField(null=True)
     """Until then an envelope does not follow the final dot of the mail before it."""
 
-    worker_seen_at = InstantField(null=True)
-    swept_at = InstantField(null=True)
+    worker_seen_at = UtcDateTimeField(null=True)
+    swept_at = UtcDateTimeField(null=True)
+    previous_sweep_at = UtcDateTimeField(null=True)
+    """With `swept_at`, it shows how often sweeps come: cron may be slower than a task runner."""
     wake_ups = models.JSONField(default=dict)
     """For each task, the time of the last wake-up that a worker queued, in seconds since 1970."""
     alerted = models.JSONField(default=list)

@@ -1,6 +1,6 @@
 """The hand-written statements. On these paths the ORM would cost more than the database does."""
 
-import json
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -11,23 +11,25 @@ from uuid import UUID
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
+from ..message.frozen import FORMAT_VERSION
 from ..models import EmailAttempt, Event, EventKind, SearchTerm, State
-from ..models.fields import to_microseconds
+from ..models.fields import StorableJSONEncoder, utc_text
 from ..models.recipient import dump_recipients
+from . import origin
 
 Row = dict[str, Any]
 
 _ENCODERS: dict[type, Callable[[Any], Any]] = {
-    datetime: to_microseconds,
     UUID: attrgetter("hex"),
     tuple: dump_recipients,
-    list: json.dumps,
-    dict: json.dumps,
     State: str,
     EventKind: str,
 }
+_to_json = StorableJSONEncoder(separators=(",", ":"), check_circular=False).encode
+_FOUR_BYTES_LONG = re.compile("[\U00010000-\U0010ffff]")
 _STATEMENT_BYTES = 256 * 1024
 _STATEMENT_VALUES = 999  # SQLite's least limit
+_ROWS_AS_JSON = 500
 
 _ATTEMPTS = EmailAttempt._meta.db_table
 _EVENTS = Event._meta.db_table
@@ -35,12 +37,10 @@ _TERMS = SearchTerm._meta.db_table
 
 
 def encode(**values: Any) -> Row:
-    """Python values as all three databases take them."""
+    """A row for `insert` or `swap`: it holds only times, bytes and what JSON can."""
     for name, value in values.items():
         if encoder := _ENCODERS.get(type(value)):
             values[name] = encoder(value)
-        elif isinstance(value, datetime):  # as from a library that freezes time
-            values[name] = to_microseconds(value)
     return values
 
 
@@ -48,18 +48,44 @@ def insert(connection: BaseDatabaseWrapper, model: type[Model], rows: Sequence[R
     if not rows:
         return
     table, columns = model._meta.db_table, _quoted(connection.ops.quote_name, tuple(rows[0]))
-    placeholders = f"({','.join(['%s'] * len(rows[0]))})"
-    # psycopg takes longer over many placeholders than the server does over the rows.
-    as_json = connection.vendor == "postgresql" and len(rows) > 1 and "data" not in rows[0]
+    into = f"INSERT INTO {table} ({columns})"
     with connection.cursor() as cursor:
-        for batch in _batches(rows):
-            if as_json:
-                source = f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json)"
-                values = [json.dumps(batch)]
-            else:
-                source = "VALUES " + ",".join([placeholders] * len(batch))
-                values = [value for row in batch for value in row.values()]
-            cursor.execute(f"INSERT INTO {table} ({columns}) {source}", values)
+        if connection.vendor == "postgresql" and "data" not in rows[0]:
+            # psycopg takes longer over many placeholders than the server does over JSON.
+            source = f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json)"
+            for start in range(0, len(rows), _ROWS_AS_JSON):
+                cursor.execute(f"{into} {source}", [_to_json(rows[start : start + _ROWS_AS_JSON])])
+            return
+        placeholders = f"({','.join(['%s'] * len(rows[0]))})"
+        for batch in _batches([_parameters(connection, row.values()) for row in rows]):
+            values = [value for row in batch for value in row]
+            cursor.execute(f"{into} VALUES {','.join([placeholders] * len(batch))}", values)
+
+
+def _parameters(connection: BaseDatabaseWrapper, values: Iterable[Any]) -> list[Any]:
+    """For SQLite and MySQL, which take times and JSON as text."""
+    parameters = []
+    for value in values:
+        if isinstance(value, str):
+            parameters.append(value if value.isascii() else _storable(connection, value))
+        elif isinstance(value, datetime):
+            parameters.append(utc_text(value))
+        else:
+            parameters.append(_to_json(value) if isinstance(value, (list, dict)) else value)
+    return parameters
+
+
+def _storable(connection: BaseDatabaseWrapper, text: str) -> str:
+    """MySQL's utf8mb3 refuses emoji. The message keeps them: this is only what lists show."""
+    if connection.vendor != "mysql" or not _FOUR_BYTES_LONG.search(text):
+        return text
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT @@character_set_connection, @@character_set_client,"
+            f" CHARSET((SELECT subject FROM {_ATTEMPTS} LIMIT 0))"
+        )
+        holds_all = set(cursor.fetchone()) == {"utf8mb4"}
+    return text if holds_all else _FOUR_BYTES_LONG.sub("\ufffd", text)
 
 
 @lru_cache(maxsize=64)
@@ -67,10 +93,10 @@ def _quoted(quote: Callable[[str], str], columns: tuple[str, ...]) -> str:
     return ",".join(map(quote, columns))
 
 
-def _batches(rows: Sequence[Row]) -> Iterable[Sequence[Row]]:
+def _batches(rows: list[list[Any]]) -> Iterable[list[list[Any]]]:
     start = size = 0
-    for index, row in enumerate(rows):
-        row_size = len(row.get("data") or row.get("recipients") or row.get("detail") or "")
+    for index, row in enumerate(rows if len(rows) > 1 else ()):
+        row_size = sum([len(value) for value in row if isinstance(value, (str, bytes, memoryview))])
         too_many = (index - start + 1) * len(row) > _STATEMENT_VALUES
         if index > start and (too_many or size + row_size > _STATEMENT_BYTES):
             yield rows[start:index]
@@ -83,12 +109,14 @@ def anything_is_due(
     connection: BaseDatabaseWrapper, transports: Collection[str], now: datetime
 ) -> bool:
     """Whether mail is due to be built, or to be sent by one of these transports."""
-    earliest = f"(SELECT MIN(due_at) FROM {_ATTEMPTS} WHERE state ="
-    tests = [f"{earliest} 'rendering') <= %s"]
-    tests += [f"{earliest} 'queued' AND transport = %s) <= %s"] * len(transports)
-    at = encode(at=now)["at"]
+    at = now if connection.vendor == "postgresql" else utc_text(now)
+    usable = f"{origin.local_condition(connection.alias)} AND format_version <= {FORMAT_VERSION}"
+    first = f"(SELECT due_at FROM {_ATTEMPTS} WHERE {usable} AND due_at <= %s AND state ="
+    found = "ORDER BY due_at LIMIT 1) IS NOT NULL"
+    tests = [f"{first} 'rendering' {found}"]
+    tests += [f"{first} 'queued' AND transport = %s {found}"] * len(transports)
     with connection.cursor() as cursor:
-        values = [at, *(value for name in transports for value in (name, at))]
+        values = [at, *(value for name in transports for value in (at, name))]
         cursor.execute(f"SELECT {' OR '.join(tests)}", values)
         return bool(cursor.fetchone()[0])
 
@@ -120,7 +148,7 @@ def swap(
             cursor.execute(
                 f"UPDATE {_ATTEMPTS} SET {assignments}version = version + 1"
                 " WHERE id = %s AND version = %s",
-                [*values.values(), update["id"], update["version"]],
+                [*_parameters(connection, values.values()), update["id"], update["version"]],
             )
             if cursor.rowcount == 1:
                 won.add(update["id"])
@@ -135,7 +163,7 @@ def _swap_at_once(
     columns = frozenset().union(*updates) - {"id", "version"}
     ids = "{" + ",".join(update["id"] for update in updates) + "}"
     with connection.cursor() as cursor:
-        values = [json.dumps(updates), ids, json.dumps(events), json.dumps(terms)]
+        values = [_to_json(updates), ids, _to_json(events), _to_json(terms)]
         cursor.execute(_swap_statement(columns), values)
         return {row[0].hex for row in cursor.fetchall()}
 
