@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable
-from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
@@ -77,8 +76,8 @@ class DueMail:
         self._loaded: dict[Entry, Mail | None] = {}
         self.has_more = False
         """The last read stopped short of all that was due."""
-        self.may_be_locked = False
-        """A change to one of these was lost, perhaps to a caller's open `cancel()`."""
+        self.lost: set[tuple[UUID, int]] = set()
+        """The id and version of mail whose change was lost, perhaps to a caller's `cancel()`."""
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -86,25 +85,27 @@ class DueMail:
     def read(self, wanted: Q, share: tuple[int, int], skip: Collection[str] = ()) -> list[Entry]:
         """This worker's share of the `wanted` mail, from all databases but those to `skip`."""
         number, workers = share
+        self._locked: set[tuple[UUID, int]] = set()
         found = in_each(partial(self._read, wanted, ROWS_AHEAD * workers), skip)
         due = sorted(
             (entry for entries in found for entry in entries),
             key=lambda entry: (entry.marketing, -entry.priority, entry.due_at),
         )
-        self.has_more, self.may_be_locked = len(due) >= ROWS_AHEAD * workers, False
+        self.has_more, self.lost = len(due) >= ROWS_AHEAD * workers, self._locked
         # Each worker keeps to its own share while there is one, or all would want the same rows.
         return [entry for entry in due if entry.id.int % workers == number] or due
 
     def _read(self, wanted: Q, limit: int, database: str) -> list[Entry]:
         mails = waiting(database, self._transport).filter(wanted)
-        # Locking costs writes, so rows are tested for locks only once some seem to have one.
-        skips = (
-            self.may_be_locked and connections[database].features.has_select_for_update_skip_locked
-        )
-        with transaction.atomic(database) if skips else nullcontext():
-            return find(
-                database, mails.select_for_update(skip_locked=True) if skips else mails, limit
-            )
+        entries = find(database, mails, limit)
+        # A row that is unchanged, though a change to it was lost, is locked. Only then are rows
+        # tested for locks, since that costs writes.
+        locked = self.lost & {(entry.id, entry.version) for entry in entries}
+        if locked and connections[database].features.has_select_for_update_skip_locked:
+            self._locked |= locked
+            with transaction.atomic(database):
+                return find(database, mails.select_for_update(skip_locked=True), limit)
+        return entries
 
     def replace(self, entries: Iterable[Entry] = ()) -> None:
         self._entries = deque(entries)

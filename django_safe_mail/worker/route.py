@@ -198,7 +198,8 @@ class Route:
         held = set(won)
         for change, job in entries:
             if change not in held:
-                self.due.may_be_locked = self.due.has_more = True
+                self.due.lost.add((change.attempt.pk, change.attempt.version))
+                self.due.has_more = True
             if job and change in held:
                 self.pool.start(starts[change], job)
             elif job:
