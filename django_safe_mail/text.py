@@ -23,7 +23,10 @@ def reply_code(reply: str) -> int | None:
 
 def only_codes(reply: str) -> str:
     """For sensitive mail: a reply or an error may quote the link or the code that it carries."""
-    codes = r"(?:HTTP )?[2-5]\d\d\b(?: [245]\.\d{1,3}\.\d{1,3}\b)?|[A-Za-z]+(?:Error|Exception)\b"
+    codes = (
+        r"(?:HTTP )?[2-5]\d\d\b(?: [245]\.\d{1,3}\.\d{1,3}\b)?"
+        r"|[A-Za-z]*(?:Error|Exception|DoesNotExist)\b"
+    )
     kept = match[0] if (match := re.match(codes, reply)) else ""
     return reply if reply == kept else f"{kept} (the words are not kept for sensitive mail)".strip()
 
@@ -32,6 +35,9 @@ def without_addresses(text: str) -> str:
     return re.sub(r"(?<![^\s<>\"'])[^\s<>\"'@]*@[^\s<>\"']+", "[address]", text)
 
 
-def addresses_in(text: str) -> list[str]:
-    """Whatever looks like an address in free text or JSON."""
-    return [found.lstrip("'") for found in _ADDRESS.findall(text)]
+def addresses_in(value: object) -> list[str]:
+    """Whatever looks like an address in free text, or anywhere in parsed JSON."""
+    if isinstance(value, dict | list):
+        items = [*value, *value.values()] if isinstance(value, dict) else value
+        return [address for item in items for address in addresses_in(item)]
+    return [found.lstrip("'") for found in _ADDRESS.findall(str(value))]

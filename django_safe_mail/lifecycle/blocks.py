@@ -53,8 +53,12 @@ def find(addresses: Iterable[str]) -> dict[str, list[BlockedAddress]]:
     return {address: found[key] for address, key in digests.items() if key in found}
 
 
+def is_in_force(entry: BlockedAddress) -> bool:
+    return entry.until is None or entry.until > clock.now()
+
+
 def applies(entry: BlockedAddress, attempt: EmailAttempt) -> bool:
-    if entry.purpose not in ("", attempt.purpose) or (entry.until and entry.until <= clock.now()):
+    if entry.purpose not in ("", attempt.purpose) or not is_in_force(entry):
         return False
     if entry.cause == BlockCause.ERASURE:  # the person may sign up again
         return bool(attempt.created_at <= entry.created_at)
@@ -125,6 +129,11 @@ def after_refusals(attempt: EmailAttempt, outcome: Outcome) -> Callable[[], None
             add_automatic(attempt, address, BlockCause.BOUNCE, reply)
 
     return add_all if bounced else None
+
+
+def forget(address: str) -> None:
+    """Keep only the digests of an address's entries, which is all that they need to work."""
+    entries().filter(digest=digest(address)).update(address="", reason="")
 
 
 def screen_again(address: str) -> None:

@@ -1,6 +1,7 @@
 """Removing what is held: by age, and about one address."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 from uuid import UUID
@@ -9,18 +10,31 @@ from django.db import transaction
 from django.db.models import F
 
 from ..message.addresses import canonical
-from ..models import EmailAttempt, Event, EventKind, SearchTerm, State, Status
-from ..storage import contents
+from ..models import BlockCause, EmailAttempt, Event, EventKind, SearchTerm, State, Status
+from ..models.attempt import UNSENT_STATES
+from ..storage import clock, contents
 from ..storage.databases import all_databases
-from . import store
+from ..text import addresses_in
+from . import blocks, store
 from .changes import Change, change, close
 from .provider_checks import is_being_replayed
+
+_BATCH = 500
+_MAY_BE_UNBUILT = (State.RENDERING, State.UNCERTAIN, State.DISMISSED, *UNSENT_STATES)
 
 
 class Erasure(NamedTuple):
     erased: int
     pending: list[EmailAttempt]
-    """Being sent right now, or still open for other recipients. Call again later."""
+    """Being sent, still open for other recipients, or not built yet. Call again later."""
+
+
+class _Unbuilt(NamedTuple):
+    attempt: EmailAttempt
+    named: set[str]
+    """The addresses among its builder's arguments."""
+    is_mentioned: bool
+    """Its key or its history, such as a builder's error, has the address that is being erased."""
 
 
 def erase_content(database: str, ids: Sequence[UUID]) -> None:
@@ -39,18 +53,63 @@ def erase_address(address: str) -> Erasure:
 
     Each mail keeps its id, state and times, and the results of its other recipients.
     """
-    wanted = canonical(address)
-    if "@" not in wanted:
-        raise ValueError(f"{address!r} is not an email address.")
-    erased, pending = 0, []
+    wanted = blocks.read_address(address)
+    blocks.forget(wanted)
+    found: dict[UUID, EmailAttempt] = {}
+    undecided: dict[UUID, EmailAttempt] = {}
+    unbuilt = [mail for database in all_databases() for mail in _unbuilt(database, wanted)]
+    _keep_out_once_built(wanted, [mail.attempt for mail in unbuilt if not mail.attempt.settled_at])
+    for attempt, named, is_mentioned in unbuilt:
+        if named == {wanted}:
+            store.revise(attempt, _cancel_unbuilt)
+        if wanted in named or (is_mentioned and attempt.settled_at):
+            found[attempt.pk] = attempt
+        elif not named and not attempt.settled_at:
+            undecided[attempt.pk] = attempt  # its builder takes a primary key, say
+    # Built mail comes second, so that mail which a worker builds meanwhile is not missed.
     for database in all_databases():
         for attempt in list(EmailAttempt.objects.using(database).to(wanted).distinct()):
             stopped = store.revise(attempt, partial(_stop_sending, wanted))
-            if store.revise(attempt, partial(_forget, wanted)):
-                erased += 1
-            else:
-                pending.append(stopped.attempt if stopped else attempt)
-    return Erasure(erased, pending)
+            found[attempt.pk] = stopped.attempt if stopped else attempt
+    still_open = [a for a in found.values() if not store.revise(a, partial(_forget, wanted))]
+    pending = [*still_open, *(a for a in undecided.values() if a.pk not in found)]
+    return Erasure(len(found) - len(still_open), pending)
+
+
+def _unbuilt(database: str, address: str) -> Iterator[_Unbuilt]:
+    """`send_later` mail has no recipients until it is built, so its arguments must tell."""
+    table = EmailAttempt.objects.using(database)
+    mails = list(table.filter(state__in=_MAY_BE_UNBUILT, sha256="").order_by("pk"))
+    for start in range(0, len(mails), _BATCH):
+        batch = mails[start : start + _BATCH]
+        calls = contents.load(database, [attempt.pk for attempt in batch])
+        history = Event.objects.using(database).filter(attempt__in=batch)
+        quoted_in = {
+            attempt_id
+            for attempt_id, detail in history.values_list("attempt", "detail")
+            if address in str(detail).lower()
+        }
+        for attempt in batch:
+            call = json.loads(calls[attempt.pk] or "{}")
+            named = set(map(canonical, addresses_in(call.get("arguments"))))
+            is_mentioned = attempt.pk in quoted_in or address in (attempt.key or "").lower()
+            yield _Unbuilt(attempt, named, is_mentioned)
+
+
+def _keep_out_once_built(address: str, waiting: Sequence[EmailAttempt]) -> None:
+    """An entry of the block list that stops only the mail of today, and ends with it."""
+    blocks.entries().filter(cause=BlockCause.ERASURE, until__lt=clock.now()).delete()
+    if waiting:
+        until = max(attempt.expires_at for attempt in waiting)
+        blocks.add(address, BlockCause.ERASURE, until=until, show_address=False)
+
+
+def _cancel_unbuilt(attempt: EmailAttempt) -> Change | None:
+    if attempt.is_rendered or attempt.settled_at:
+        return None
+    if attempt.state == State.UNCERTAIN:  # restored from a backup
+        return close(attempt, EventKind.DISMISSED, State.DISMISSED)
+    return close(attempt, EventKind.CANCELLED, State.CANCELLED)
 
 
 def _stop_sending(address: str, attempt: EmailAttempt) -> Change | None:

@@ -63,10 +63,7 @@ def _hides_recipients(lines: bytes, listed: set[str], allows: Allows) -> bool:
 
 
 def _names_others(value: object, allows: Allows) -> bool:
-    if isinstance(value, dict | list):
-        items = [*value, *value.values()] if isinstance(value, dict) else value
-        return any(_names_others(item, allows) for item in items)
-    return not all(map(allows, addresses_in(str(value))))
+    return not all(map(allows, addresses_in(value)))
 
 
 def _safe_headers(headers: dict[str, Any], allows: Allows) -> dict[str, Any]:
