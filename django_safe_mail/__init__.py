@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .blocklist import block_address, unblock_address
     from .exceptions import DecisionRefused, DeliveryRefused, DeliveryUncertain
     from .lifecycle.erasure import erase_address
+    from .message.unsubscribe import unsubscribe_url
     from .options import mail_options
     from .recovery.status import get_status
     from .submission import send_later
@@ -24,6 +25,7 @@ __all__ = [
     "resend",
     "send_later",
     "unblock_address",
+    "unsubscribe_url",
 ]
 
 # Django imports this package before models can load, so each name is imported on first use.
@@ -39,6 +41,7 @@ _MODULES = {
     "resend": "actions",
     "send_later": "submission",
     "unblock_address": "blocklist",
+    "unsubscribe_url": "message.unsubscribe",
 }
 
 

@@ -13,10 +13,10 @@ class SafeMailConfig(AppConfig):
 
     def ready(self) -> None:
         from . import webhooks
-        from .checks import check_settings
+        from .checks import register as register_checks
         from .runners.checks import check_runner
 
-        checks.register(check_settings, self.name)
+        register_checks(self.name)
         checks.register(check_runner, self.name)
         post_migrate.connect(schedule_sweep, sender=self)
         webhooks.listen_to_anymail()

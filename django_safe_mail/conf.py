@@ -75,7 +75,7 @@ class Conf:
     site_url: str = _setting(values.text, "")
     runner: str = _setting(values.one_of("django-q2", "celery", "django.tasks", "none"), "")
     allow_only: tuple[str, ...] | None = _setting(values.words)
-    redirect_to: str = _setting(values.text, "")
+    redirect_to: str = _setting(values.address, "")
 
     def routes(self, transport: str) -> list[TransportConf]:
         """A transport, its fallback, that one's fallback, and so on."""

@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from difflib import get_close_matches
+from email.utils import getaddresses
 from typing import Any, NamedTuple
 
 from django.utils.module_loading import import_string
 
 MAX_PRIORITY = 1000
 _CENTURY = 100 * 365 * 86400
+_ADDRESS = re.compile(r"[!-)+-?A-~]+@[^\s@*]+")
 _PERIODS = {
     **dict.fromkeys(["s", "sec", "second"], 1),
     **dict.fromkeys(["m", "min", "minute"], 60),
@@ -57,11 +59,17 @@ def durations(value: object) -> tuple[timedelta, ...]:
 
 
 def words(value: object) -> tuple[str, ...]:
-    if isinstance(value, str):
-        value = value.replace(",", " ").split()
-    if not isinstance(value, Iterable):
-        raise ValueError("must be a list of strings")
-    return tuple(text(word).lower() for word in value)
+    """A list, or text with commas or spaces between its items."""
+    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return tuple(word for item in items for word in re.findall(r"[^\s,;]+", text(item).lower()))
+
+
+def address(value: object) -> str:
+    given = text(value)
+    found = [spec for _, spec in getaddresses([given])]
+    if len(found) != 1 or not (given.isprintable() and _ADDRESS.fullmatch(found[0])):
+        raise ValueError("must be one email address")
+    return given
 
 
 def count(value: object) -> int:

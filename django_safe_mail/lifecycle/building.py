@@ -8,6 +8,7 @@ from uuid import uuid4
 from django.db import transaction
 
 from ..conf import get_conf
+from ..message.credentials import holds_credential
 from ..message.freeze import content_digest
 from ..message.frozen import FrozenMessage
 from ..models import EmailAttempt, EventKind, State
@@ -16,6 +17,7 @@ from ..text import one_line, only_codes
 from . import creation, keys, store
 from .changes import Change, change, close
 from .handoffs import expire, retry_time
+from .preparation import Prepared
 
 
 def begin(attempt: EmailAttempt, hold: timedelta) -> Change | None:
@@ -43,7 +45,8 @@ def fail(attempt: EmailAttempt, reason: str) -> Change | None:
             failed = change(current, EventKind.BUILD_FAILED, due_at=due_at, build_token=None)
         else:
             failed = close(current, EventKind.BUILD_FAILED, State.REFUSED)
-        return failed.noting(reply=only_codes(reason) if current.sensitive else one_line(reason))
+        is_secret = current.sensitive or holds_credential(reason)
+        return failed.noting(reply=only_codes(reason) if is_secret else one_line(reason))
 
     return _as_holder(attempt, rule)
 
@@ -66,11 +69,11 @@ def drop(attempt: EmailAttempt, reason: str) -> Change | None:
     )
 
 
-def finish(attempt: EmailAttempt, message: FrozenMessage) -> Change | None:
-    database = attempt.database
+def finish(attempt: EmailAttempt, prepared: Prepared) -> Change | None:
+    database, message = attempt.database, prepared.message
 
     def rule(current: EmailAttempt) -> Change:
-        fields = creation.message_fields(message, sensitive=current.sensitive)
+        fields = dict(prepared.columns)
         fields.update(state=State.QUEUED, due_at=clock.now(), retries=0, build_token=None)
         built = change(current, EventKind.BUILT, **fields)
         built.also = partial(_replace_content, current, message)

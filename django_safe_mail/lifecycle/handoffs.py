@@ -14,6 +14,7 @@ from ..models.attempt import WAITING_STATES
 from ..storage import clock, watchdog
 from ..text import describe, one_line
 from ..transports.types import Outcome, Verdict
+from . import blocks
 from .changes import Change, change, close, jittered, restate
 
 _STATUS_AFTER = {
@@ -92,6 +93,7 @@ def report(
         made = change(attempt, EventKind.REPORTED, state=State.QUEUED, **fields, **retry)
     else:
         made = close(attempt, EventKind.REPORTED, State.REFUSED, **fields)
+    made.also = blocks.after_refusals(attempt, outcome)
     return made.noting(transport=attempt.handoff_transport, **outcome_detail(outcome))
 
 

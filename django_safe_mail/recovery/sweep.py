@@ -62,7 +62,7 @@ def _swept(state: TransportState) -> dict[str, object]:
         for sender, breaker in state.breakers.items()
         if sender == ALL_SENDERS or breaker.tried_at > quiet_since or has_mail(sender)
     }
-    return {"breakers": breakers, "swept_at": clock.now()}
+    return {"breakers": breakers, "swept_at": clock.now(), "previous_sweep_at": state.swept_at}
 
 
 def possibly_sent_since_backup(database: str) -> Mails:

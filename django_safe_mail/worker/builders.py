@@ -16,11 +16,10 @@ from django.db.models import Min, Q
 from ..conf import DEFAULT_TRANSPORT, get_conf
 from ..lifecycle import building, store
 from ..lifecycle.changes import Change, Observer
+from ..lifecycle.preparation import Prepared, prepare_built
 from ..logs import log_failure
 from ..message.builder_call import BuilderCall
-from ..message.freeze import freeze
-from ..message.frozen import FORMAT_VERSION, FrozenMessage
-from ..message.vetting import vet
+from ..message.frozen import FORMAT_VERSION
 from ..models import EmailAttempt, EventKind, State
 from ..storage import clock, contents, origin, watchdog
 from ..storage.databases import in_each
@@ -32,7 +31,7 @@ from .transport_worker import POLL
 THREADS = 8
 _LONGEST_BUILD = 3600
 
-Result = FrozenMessage | BaseException | None
+Result = Prepared | BaseException | None
 
 
 class _Build(NamedTuple):
@@ -171,19 +170,16 @@ def _hold(attempt: EmailAttempt) -> timedelta:
 
 
 def _call(attempt: EmailAttempt, packed: bytes) -> Result:
-    conf = get_conf()
     try:
         with BuilderCall.unpack(packed).built() as message:
             if message is not None and not isinstance(message, EmailMessage):
                 raise TypeError(f"The builder must return an EmailMessage, not {type(message)}.")
             if message is None or not message.recipients():
                 return None
-            frozen = freeze(message, attempt.pk, conf.max_size)
-        vet(frozen, conf.purpose(attempt.purpose))
+            return prepare_built(attempt, message)
     except (Exception, SystemExit) as error:
         log_failure(f"The builder of {attempt.pk}", error)
         return error
-    return frozen
 
 
 def _record(build: _Build) -> Change | None:

@@ -4,7 +4,7 @@ import time
 from uuid import UUID
 
 from ..conf import TransportConf, get_conf
-from ..lifecycle import handoffs
+from ..lifecycle import handoffs, screening
 from ..lifecycle.changes import Change
 from ..models import Status
 from ..transports.base import Transport
@@ -55,7 +55,9 @@ class Chooser:
         attempt = mail.attempt
         if not attempt.recipients:  # damaged, or written by a newer release
             return handoffs.put_off(attempt, "Its recipients cannot be read.")
-        if instead := mail.screened or handoffs.withhold(attempt):
+        # Under RATE it may have been read minutes ago, and the block may have ended since.
+        screened = screening.screen([attempt]).get(attempt.pk) if mail.is_screened_out else None
+        if instead := screened or handoffs.withhold(attempt):
             return instead
         if mail.message is None:
             return handoffs.refuse(attempt, "The stored message is missing or damaged.")

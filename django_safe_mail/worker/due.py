@@ -12,7 +12,6 @@ from django.db.models import Min, Q, QuerySet
 from django.db.models.functions import Lower
 
 from ..lifecycle import screening
-from ..lifecycle.changes import Change
 from ..message.frozen import FORMAT_VERSION, FrozenMessage
 from ..models import EmailAttempt, State
 from ..storage import clock, contents, origin, sql
@@ -39,8 +38,8 @@ class Mail(NamedTuple):
     attempt: EmailAttempt
     message: FrozenMessage | None
     """None if what is stored cannot be read."""
-    screened: Change | None
-    """What to write in place of a claim, if some recipients must be left out."""
+    is_screened_out: bool
+    """When it was read, some of its recipients had to be left out."""
 
 
 def waiting(database: str, transport: str) -> Mails:
@@ -156,7 +155,7 @@ def _load(batch: list[Entry], database: str) -> dict[Entry, Mail]:
     attempts = [attempt for attempt in rows if attempt.version == entries[attempt.pk].version]
     screened = screening.screen(attempts)
     return {
-        entries[a.pk]: Mail(a, _unpack(packed.pop(a.pk), a.sha256), screened.get(a.pk))
+        entries[a.pk]: Mail(a, _unpack(packed.pop(a.pk), a.sha256), a.pk in screened)
         for a in attempts
     }
 
