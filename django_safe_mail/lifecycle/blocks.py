@@ -19,7 +19,7 @@ from ..text import addresses_in, one_line, only_codes
 from ..transports.types import Outcome, Verdict
 
 _DIGESTS_AT_ONCE = 900  # SQLite's least limit is 999 values
-_ONE_ADDRESS = re.compile(r'(?:[^\s@,;<>*]{1,64}|".{1,64}")@[^\s@,;<>*]{1,255}')
+_ONE_ADDRESS = re.compile(r'(?!\*@)(?:[^\s@,;<>]+|".+")@[^\s@,;<>*]+')
 # A mailbox or domain that does not exist (RFC 3463, RFC 7505). One that is full may recover.
 _NO_SUCH_ADDRESS = re.compile(r"5\d\d[ -]#?5\.1\.(?:1|2|3|6|10)\b|55[013][ -](?!#?\d\.\d)")
 

@@ -87,7 +87,7 @@ def _unbuilt(database: str, address: str) -> Iterator[_Unbuilt]:
         quoted_in = {
             attempt_id
             for attempt_id, detail in history.values_list("attempt", "detail")
-            if address in str(detail).lower()
+            if address in map(canonical, addresses_in(detail))
         }
         for attempt in batch:
             call = json.loads(calls[attempt.pk] or "{}")

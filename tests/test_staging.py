@@ -1,0 +1,156 @@
+import json
+import logging
+
+import pytest
+from anymail.message import AnymailMessage
+from django.core.mail import EmailMessage, EmailMultiAlternatives
+from django.utils.log import AdminEmailHandler
+
+from django_safe_mail.storage import contents
+from django_safe_mail.testing.factories import EmailAttemptFactory
+from tests.support import (
+    PAT,
+    SAM,
+    allows_deprecated,
+    fresh,
+    queue,
+    queue_message,
+    state,
+    statuses,
+)
+from tests.support.apis import FakeApi
+
+DEV, QA = "Dev@Corp.example", "qa@corp.example"
+ALLOWED = {"ALLOW_ONLY": ["*@corp.example"]}
+REDIRECTED = ALLOWED | {"REDIRECT_TO": QA}
+HEADER = "X-Original-Recipients"
+
+
+def envelopes(outbox):
+    outbox.deliver()
+    return [sorted(arrival.recipients) for arrival in outbox.inbox]
+
+
+@pytest.mark.parametrize("outbox", ["smtp", "api"])
+@pytest.mark.parametrize(
+    ("guard", "envelope"),
+    [(ALLOWED, [DEV]), (REDIRECTED, [DEV, QA]), ({"REDIRECT_TO": f"QA <{QA}>"}, [QA])],
+)
+def test_only_allowed_addresses_get_queued_mail(request, configure, outbox, guard, envelope):
+    outbox = request.getfixturevalue(outbox)
+    mail = queue_message(EmailMessage("Hello", "Hi.", to=[PAT], cc=[DEV], bcc=[SAM]))
+    configure(**guard)
+    assert envelopes(outbox) == [envelope]
+    expected = dict.fromkeys([PAT, DEV, SAM], "unsent") | dict.fromkeys(envelope, "accepted")
+    assert statuses(mail) == expected
+
+
+@pytest.mark.parametrize(
+    ("allow_only", "envelope"),
+    [
+        (" *@CORP.example, other@x.example ", [[DEV]]),
+        (["corp.example"], [[DEV]]),
+        (["@corp.example"], [[DEV]]),
+        (["dev@corp.example"], [[DEV]]),
+        ([], []),
+        ([""], []),
+    ],
+)
+def test_patterns_match_whole_addresses(smtp, configure, allow_only, envelope):
+    configure(ALLOW_ONLY=allow_only)
+    queue(DEV, "dev@corp.example.net", "dev@notcorp.example", "dev@corpxexample")
+    assert envelopes(smtp) == envelope
+
+
+def test_the_redirected_copy_names_the_others_and_is_otherwise_as_stored(smtp, configure):
+    configure(**REDIRECTED)
+    mail = queue(PAT, SAM)
+    stored = contents.message_of(mail).raw
+    assert envelopes(smtp) == [[QA]]
+    assert smtp.inbox[0].message[HEADER] == f"{PAT}, {SAM}"
+    assert smtp.inbox[0].content.rstrip().endswith(stored.rstrip())
+    assert f"redirected to {QA}" in fresh(mail).recipients[0].reply
+
+
+def test_redirect_to_gets_one_copy_across_retries(smtp, configure):
+    configure(**REDIRECTED)
+    smtp.server.will("defer", to=DEV)
+    queue(PAT, DEV)
+    queue(PAT, QA.upper())
+    smtp.deliver()
+    smtp.advance(600)
+    smtp.deliver()
+    assert [smtp.server.copies(address) for address in (QA, DEV, PAT)] == [2, 1, 0]
+
+
+@pytest.mark.parametrize("stored_as_sensitive", [True, False])
+def test_sensitive_mail_is_never_redirected(smtp, configure, stored_as_sensitive):
+    configure(PURPOSES={"reset": {"sensitive": stored_as_sensitive}})
+    mail = queue(PAT, purpose="reset")
+    queue(PAT, DEV, purpose="reset")
+    configure(PURPOSES={"reset": {"sensitive": True}}, **REDIRECTED)
+    assert (envelopes(smtp), state(mail)) == ([[DEV]], "cancelled")
+
+
+@allows_deprecated
+@pytest.mark.parametrize(("guard", "envelope"), [(ALLOWED, []), (REDIRECTED, [[QA]])])
+def test_error_reports_and_alerts_are_guarded(smtp, configure, override, guard, envelope):
+    override(ADMINS=[("Pat", PAT)])
+    configure(**guard)
+    AdminEmailHandler().emit(logging.makeLogRecord({"msg": "Broken"}))
+    assert envelopes(smtp) == envelope
+    EmailAttemptFactory(state="uncertain")
+    smtp.advance(3600)
+    smtp.reconcile()
+    assert envelopes(smtp) == envelope * 2
+
+
+def test_a_copied_mail_in_doubt_is_not_replayed(api, configure):
+    api.server.will("drop", "drop")
+    mail = queue(PAT)
+    api.deliver()
+    configure(**REDIRECTED)
+    for _ in range(3):
+        api.advance(600)
+        api.reconcile()
+    assert (state(mail), api.inbox) == ("uncertain", [])
+
+
+def test_a_relay_gets_no_recipients_in_headers(smtp, configure):
+    configure(**ALLOWED)
+    listed = json.dumps({"to": [f"Zoë {n} <reader{n}@example.com>" for n in range(9)]})
+    headers = {"X-SMTPAPI": listed, "X-MC-BccAddress": f"Zoë <{PAT}>", "Cc": SAM, "X-Team": QA}
+    queue_message(EmailMessage("Hello", "Hi.", to=[DEV], reply_to=[PAT], headers=headers))
+    assert envelopes(smtp) == [[DEV]]
+    message = smtp.inbox[0].message
+    assert [name for name in [*headers, "Reply-To"] if name in message] == ["X-Team", "Reply-To"]
+
+
+def test_merge_data_and_esp_extra_reach_nobody_else(outbox_to, configure):
+    outbox = outbox_to(FakeApi("mandrill"))
+    configure(**REDIRECTED)
+    message = AnymailMessage("Hello", "Hi *|name|*.", to=[PAT.upper(), SAM], headers={"Bcc": SAM})
+    message.merge_data = {PAT.upper(): {"name": "Pat"}, SAM: {"name": "Sam"}}
+    message.esp_extra = {"message": {"bcc_address": SAM, "important": True}}
+    queue_message(message)
+    outbox.deliver()
+    sent = json.loads(outbox.server.sends[0].body)["message"]
+    assert sent.pop("headers") == {HEADER: f"{PAT.upper()}, {SAM}"}
+    assert [recipient["email"] for recipient in sent["to"]] == [QA]
+    assert sent["merge_vars"] == [{"rcpt": QA, "vars": [{"name": "name", "content": "Pat"}]}]
+    assert sent["important"]
+    assert not any(address in json.dumps(sent).lower() for address in (PAT, SAM))
+
+
+def test_a_backend_that_reads_the_mime_sees_only_allowed_addresses(smtp, configure, mailoutbox):
+    locmem = {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}
+    configure(TRANSPORTS={"default": locmem}, **REDIRECTED)
+    message = EmailMultiAlternatives("Hello", "Hi.", to=[PAT], cc=[SAM, DEV])
+    message.attach_alternative("<p>Hi.</p>", "text/html")
+    message.attach("a.bin", b"\0\1\2")
+    queue_message(message)
+    smtp.deliver()
+    (sent,) = mailoutbox
+    assert [sent.message()[name] for name in ("To", "Cc")] == sent.recipients() == [QA, DEV]
+    assert (sent.body, sent.alternatives[0][0]) == ("Hi.", "<p>Hi.</p>")
+    assert sent.attachments[0][1] == b"\0\1\2"
