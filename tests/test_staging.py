@@ -3,9 +3,12 @@ import logging
 
 import pytest
 from anymail.message import AnymailMessage
+from django.contrib.auth.models import User
+from django.contrib.auth.tokens import default_token_generator
 from django.core.mail import EmailMessage, EmailMultiAlternatives
 from django.utils.log import AdminEmailHandler
 
+from django_safe_mail.models import EmailAttempt
 from django_safe_mail.storage import contents
 from django_safe_mail.testing.factories import EmailAttemptFactory
 from tests.support import (
@@ -90,6 +93,24 @@ def test_sensitive_mail_is_never_redirected(smtp, configure, stored_as_sensitive
     queue(PAT, DEV, purpose="reset")
     configure(PURPOSES={"reset": {"sensitive": True}}, **REDIRECTED)
     assert (envelopes(smtp), state(mail)) == ([[DEV]], "cancelled")
+
+
+def test_a_reset_link_is_not_redirected_even_from_a_row_that_is_not_marked(smtp, configure):
+    token = default_token_generator.make_token(User.objects.create(username="pat"))
+    mail = queue(PAT, body=f"https://shop.example/reset/MQ/{token}/")
+    EmailAttempt.objects.update(sensitive=False)
+    configure(**REDIRECTED)
+    assert (envelopes(smtp), statuses(mail)) == ([], {PAT: "unsent", QA: "refused"})
+
+
+def test_a_lost_answer_for_the_redirected_copy_settles_itself(api, configure):
+    configure(**REDIRECTED)
+    api.server.will("accept_then_close")
+    mail = queue(PAT)
+    api.deliver()
+    api.advance(600)
+    api.reconcile()
+    assert (envelopes(api), statuses(mail)) == ([[QA]], {PAT: "unsent", QA: "accepted"})
 
 
 @allows_deprecated

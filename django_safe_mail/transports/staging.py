@@ -11,7 +11,9 @@ from functools import lru_cache
 
 from ..conf import get_conf
 from ..message.addresses import canonical, envelope_address
+from ..message.credentials import carries_credential
 from ..message.readdress import readdress
+from ..message.thaw import ThawedMessage
 from .types import Answer, Handoff, Outcome, Verdict
 
 
@@ -52,25 +54,35 @@ def _compile(pattern: str) -> re.Pattern[str]:
 def guarded(send: Callable[[Handoff], Outcome], handoff: Handoff) -> Outcome:
     if (guard := current_guard()) is None:
         return send(handoff)
-    envelope = [address for address in handoff.recipients if guard.allows(address)]
-    left_out = [address for address in handoff.recipients if not guard.allows(address)]
-    if left_out and handoff.is_replay:  # another payload under the same key would prove nothing
-        return Outcome(Verdict.PERMANENT, "start", "The staging guard does not allow this replay.")
-
-    stand_in = "" if handoff.sensitive else guard.redirect_to
-    if stand_in.lower() not in map(str.lower, envelope):
-        stand_in = stand_in if left_out else ""
-        envelope += filter(None, [stand_in])
-    reason = guard.reason(sensitive=handoff.sensitive)
-    if not envelope:
-        return Outcome(Verdict.PERMANENT, "start", reason)
     try:
-        message = readdress(handoff.message, guard.allows, stand_in)
+        guarded_handoff, reason = _restrict(handoff, guard)
     except Exception as error:  # the caller would take it for doubt, and nothing has been sent
         reply = f"The staging guard cannot read the message: {type(error).__name__}"
         return Outcome(Verdict.PERMANENT, "start", reply)
-    outcome = send(
-        replace(handoff, message=message, recipients=tuple(envelope), next_envelope=None)
-    )
+    left_out = set(handoff.recipients) - set(guarded_handoff.recipients)
+    if left_out and handoff.is_replay:  # another payload under the same key would prove nothing
+        return Outcome(Verdict.PERMANENT, "start", "The staging guard does not allow this replay.")
+    if not guarded_handoff.recipients:
+        return Outcome(Verdict.PERMANENT, "start", reason)
+    outcome = send(guarded_handoff)
     outcome.answers |= dict.fromkeys(left_out, Answer(Verdict.PERMANENT, reason))
     return outcome
+
+
+def _restrict(handoff: Handoff, guard: Guard) -> tuple[Handoff, str]:
+    """The hand-off that may take place, and the reason for those who are not in it."""
+    fields, stand_in = handoff.message.fields, guard.redirect_to
+    # A row that an older release queued may hold a reset link without being marked sensitive.
+    sensitive = bool(stand_in) and (
+        handoff.sensitive or carries_credential(ThawedMessage(handoff.message), fields.extras)
+    )
+    envelope = {a.lower(): a for a in handoff.recipients if guard.allows(a)}
+    if sensitive and stand_in.lower() not in map(str.lower, fields.recipients):
+        envelope.pop(stand_in.lower(), None)
+    elif stand_in and not sensitive and len(envelope) < len(handoff.recipients):
+        envelope.setdefault(stand_in.lower(), stand_in)
+    is_redirected = not sensitive and stand_in.lower() in envelope
+    message = readdress(handoff.message, guard.allows, stand_in if is_redirected else "")
+    recipients = tuple(envelope.values())
+    restricted = replace(handoff, message=message, recipients=recipients, next_envelope=None)
+    return restricted, guard.reason(sensitive=sensitive)
