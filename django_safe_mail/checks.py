@@ -20,7 +20,7 @@ _NOT_SENDING = (console.EmailBackend, dummy.EmailBackend, locmem.EmailBackend)
 
 
 def register(tag: str) -> None:
-    for check in (check_settings, check_anymail, check_tenants):
+    for check in (check_settings, check_staging_guard, check_anymail, check_tenants):
         checks.register(check, tag)
     checks.register(check_deployment, tag, deploy=True)
 
@@ -56,6 +56,15 @@ def _check_transport(conf: TransportConf) -> CheckMessage | None:
         message = f"The webhook of the transport {conf.name!r} needs the standardwebhooks package."
         return _error("E007", message, "Install django-safe-mail[gateway].")
     return None
+
+
+def check_staging_guard(**kwargs: Any) -> list[CheckMessage]:
+    """`env.list("ALLOW_ONLY", default=[])` would switch the guard on in production."""
+    conf, _ = read_conf()
+    if conf.allow_only is None or any(conf.allow_only) or conf.redirect_to:
+        return []
+    message = "ALLOW_ONLY is empty, so nobody gets mail."
+    return [_warning("W012", message, "Use None to switch the staging guard off.")]
 
 
 def check_anymail(**kwargs: Any) -> list[CheckMessage]:

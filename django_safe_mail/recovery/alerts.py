@@ -172,6 +172,8 @@ def _send(digest: EmailMessage, transports: list[TransportStatus]) -> bool:
         # One in doubt counts as told, or a server that never answers would get one a minute.
         if outcome.verdict in (Verdict.ACCEPTED, Verdict.UNKNOWN):
             return True
+        if (outcome.verdict, outcome.phase) == (Verdict.PERMANENT, "start"):
+            return True  # the staging guard keeps it from ADMINS, on any transport and any day
         logger.warning("An alert ended as %s on %s, and is kept.", outcome.verdict, status.name)
     return False
 

@@ -1,5 +1,6 @@
 import pytest
 
+from django_safe_mail import signals
 from django_safe_mail.actions import set_paused
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer
@@ -96,3 +97,72 @@ def test_a_backlog_that_does_not_move_is_news_each_time_that_it_begins(smtp):
         smtp.deliver()
         smtp.reconcile()
     assert "It is paused." in alerts(smtp.server)[0]
+
+
+@pytest.fixture
+def heard():
+    facts = []
+
+    def listen(**fact):
+        facts.append(fact)
+
+    signals.alert.connect(listen)
+    yield facts
+    signals.alert.disconnect(listen)
+
+
+@pytest.mark.parametrize("has_admins", [True, False])
+def test_each_fact_is_signalled_once_though_no_digest_can_leave(smtp, heard, override, has_admins):
+    if not has_admins:
+        override(ADMINS=[])
+    doubtful = EmailAttemptFactory(state="uncertain")
+    EmailAttemptFactory.create_batch(6, state="refused")
+    smtp.server.stop()
+    queue()
+    for _ in range(4):
+        smtp.reconcile()
+        smtp.advance(600)
+    assert [(fact["kind"], fact["transport"], fact["ids"]) for fact in heard] == [
+        ("uncertain", "", [doubtful.pk]),
+        ("unsent", "default", []),
+        ("failing", "default", []),
+        ("backlog", "default", []),
+    ]
+    smtp.server.start()
+    smtp.reconcile()
+    smtp.reconcile()
+    told = [all(fact["text"][:20] in text for fact in heard) for text in alerts(smtp.server)]
+    assert (told, len(heard)) == ([True] * has_admins, 4)
+
+
+def test_a_held_sender_is_told_of_once_it_lasts(smtp, heard):
+    smtp.server.always("refuse_account")
+    smtp.server.will("accept", to=OPS)
+    for _ in range(3):
+        queue()
+    smtp.deliver()
+    smtp.reconcile()
+    assert heard == []
+    smtp.advance(301)
+    smtp.reconcile()
+    (text,) = alerts(smtp.server)
+    assert [fact["kind"] for fact in heard] == ["sender"]
+    assert ("Sending is suspended" in text, "@" in text) == (True, False)
+
+
+def test_one_failed_try_between_two_runs_of_cron_alerts_nobody(outbox_to, heard):
+    outbox = outbox_to(FlakySmtpServer(), CONNECTIONS=1)
+    outbox.server.stop()
+    queue()
+    outbox.reconcile()
+    outbox.server.start()
+    outbox.advance(600)
+    outbox.reconcile()
+    assert (heard, len(outbox.inbox)) == ([], 1)
+
+
+def test_a_digest_that_the_staging_guard_stops_is_not_tried_for_ever(smtp, configure, caplog):
+    EmailAttemptFactory(state="uncertain")
+    configure(ALLOW_ONLY=["*@corp.example"])
+    smtp.reconcile()
+    assert (smtp.inbox, "is kept" in caplog.text) == ([], False)

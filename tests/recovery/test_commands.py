@@ -108,3 +108,19 @@ def test_status_prints_one_mails_history(smtp):
     (history,) = json.loads(run("email_status", str(mail.pk).upper(), "--json")[1])
     assert [event["event"] for event in history["events"]] == ["claimed", "reported"]
     assert run("email_status", "unknown")[0] == 2
+
+
+def test_status_summarises_a_big_mailing(smtp):
+    EmailAttemptFactory.create_batch(20, key="news")
+    assert len(json.loads(run("email_status", "news", "--json")[1])) == 20
+    EmailAttemptFactory(key="news", state="sent")
+    lines = run("email_status", "news")[1].splitlines()
+    assert [line.split() for line in lines[2:]] == [["queued", "20"], ["sent", "1"]]
+    figures = json.loads(run("email_status", "news", "--json")[1])
+    assert figures == {"total": 21, "states": {"queued": 20, "sent": 1}}
+
+
+def test_status_says_that_the_staging_guard_is_on(smtp, configure):
+    assert "staging guard" not in run("email_status")[1]
+    configure(REDIRECT_TO="qa@corp.example")
+    assert "staging guard is on" in run("email_status")[1]

@@ -14,6 +14,7 @@ from ...recovery.status import DAYS, OutboxStatus, TransportStatus, get_status
 from ...recovery.troubles import find_troubles
 from ...storage.databases import all_databases, find
 from ...text import one_line, reply_code
+from ...transports.staging import current_guard
 
 _MOST_HISTORIES = 20
 _IMPERSONAL = ("verdict", "phase", "timings", "result", "fate", "content_differed", "successor")
@@ -117,6 +118,8 @@ def _overview(status: OutboxStatus) -> list[str]:
     lines += _table([["Transport", "Due", "Waited", "Worker seen", "Condition"], *transports])
     warning = " NO SWEEP IS RUNNING." if status.sweep_missing else ""
     lines += ["", f"Last sweep: {_time(status.swept_at)}.{warning}"]
+    if current_guard():
+        lines.append("The staging guard is on: ALLOW_ONLY and REDIRECT_TO decide who gets mail.")
     return lines + [trouble.text for trouble in find_troubles(status)]
 
 
