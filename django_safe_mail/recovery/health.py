@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from django.db.models import Count, Min, Q, QuerySet
 
-from ..conf import get_conf
+from ..conf import DEFAULT_TRANSPORT, get_conf
 from ..models import EmailAttempt, EventKind, State, TransportState
 from ..models.attempt import UNSETTLED_STATES, WAITING_STATES
 from ..models.breaker import ALL_SENDERS, Breaker
@@ -100,12 +100,12 @@ def get_health() -> Health:
         unsettled.update(dict(by_state.annotate(n=Count("*"))))
         for name, backlog in _backlogs(database, states, now):
             backlogs[name].append(backlog)
-        foreign[database] = 0
+        foreign[database] = origin.held(database).count()
 
     in_each(read, only=databases)
     runs = _unsent_runs(list(foreign), now - _DAY)
     swept_at = max(filter(None, (state.swept_at for state in states.values())), default=None)
-    sweep_missing = swept_at is None or now - swept_at > _sweep_expected_within()
+    sweep_missing = swept_at is None or now - swept_at > _sweep_expected_within(states)
     transports = [
         _transport(name, states, backlogs[name], runs.get(name, 0), now, sweep_missing)
         for name in sorted({*conf.transports, *backlogs})
@@ -123,11 +123,14 @@ def get_health() -> Health:
     )
 
 
-def _sweep_expected_within() -> timedelta:
+def _sweep_expected_within(states: dict[str, TransportState]) -> timedelta:
     """A task runner sweeps each minute. Cron may be as slow as mail is allowed to be."""
-    if runner_name() == "none":
-        return max(_SWEEP_SILENT_AFTER, get_conf().overdue_after)
-    return _SWEEP_SILENT_AFTER
+    allowed = get_conf().overdue_after
+    if runner_name() != "none":  # a project that has django-q2 may still leave mail to cron
+        state = states.get(DEFAULT_TRANSPORT) or TransportState()
+        last, previous = state.swept_at, state.previous_sweep_at
+        allowed = min(allowed, 2 * (last - previous) if last and previous else timedelta())
+    return max(_SWEEP_SILENT_AFTER, allowed)
 
 
 def _backlogs(

@@ -1,13 +1,12 @@
 """The outbox's health, with its outcomes and timings. None of the figures is personal."""
 
-import re
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import Count, TextField
-from django.db.models.functions import Substr
+from django.db.models import Count
+from django.db.models.fields.json import KT
 
 from ..models import EmailAttempt, Event, EventKind, State
 from ..models.attempt import SETTLED_STATES
@@ -19,8 +18,7 @@ __all__ = ["DAYS", "Health", "OutboxStatus", "TransportStatus", "get_health", "g
 
 DAYS = 14
 _SAMPLE = 1000
-_START_OF_RECIPIENTS = 2000  # characters: a mail's whole list can be a megabyte
-_DELIVERED_AT = re.compile(r'"delivered_at": ?"([\d:.T+-]+)"')
+_FIRST_RECIPIENTS = 3  # a mail's whole list can be a megabyte
 
 
 @dataclass(frozen=True)
@@ -69,18 +67,15 @@ def _spans(database: str) -> dict[str, list[timedelta]]:
     spans = defaultdict(list)
     # When a person marked a mail as sent says nothing of the server's speed.
     sent = EmailAttempt.objects.using(database).filter(state=State.SENT, marked_sent_by=None)
+    deliveries = (KT(f"recipients__{index}__delivered_at") for index in range(_FIRST_RECIPIENTS))
     rows = sent.order_by("-created_at").values_list(
-        "created_at",
-        "handoff_started_at",
-        "accepted_at",
-        Substr("recipients", 1, _START_OF_RECIPIENTS, output_field=TextField()),
+        "created_at", "handoff_started_at", "accepted_at", *deliveries
     )
-    for created, started, accepted, recipients in rows[:_SAMPLE]:
+    for created, started, accepted, *delivered in rows[:_SAMPLE]:
         if started:
             spans["queue"].append(started - created)
             spans["handoff"].append(accepted - started)
-        for delivered in _DELIVERED_AT.findall(recipients):
-            spans["delivery"].append(datetime.fromisoformat(delivered) - accepted)
+        spans["delivery"] += [datetime.fromisoformat(at) - accepted for at in delivered if at]
     return spans
 
 

@@ -6,7 +6,8 @@ import pytest
 from django.db import OperationalError, connections
 from django.utils import timezone
 
-from django_safe_mail import block_address, cancel, get_status, mark_sent
+from django_safe_mail import block_address, get_status
+from django_safe_mail.lifecycle import decisions
 from django_safe_mail.models import EmailAttempt, Recipient
 from django_safe_mail.testing import FlakySmtpServer
 from django_safe_mail.testing.factories import EmailAttemptFactory
@@ -118,7 +119,7 @@ def test_an_outage_that_keeps_no_mail_is_forgotten(smtp):
     smtp.deliver()
     smtp.advance(1000)
     assert default().failing
-    cancel(mail)
+    decisions.cancel(mail)
     assert exit_code() == 0
     queue()
     assert (exit_code(), default().waited_seconds < 60) == (0, True)
@@ -131,7 +132,7 @@ def test_new_mail_in_an_old_outage_shows_its_own_wait(outbox_to, was_scheduled):
     if was_scheduled:
         queue(send_at=timezone.now() + timedelta(seconds=500))
     outbox.deliver()
-    cancel(old)
+    decisions.cancel(old)
     outbox.advance(600)
     if not was_scheduled:
         queue()
@@ -168,7 +169,7 @@ def test_a_transport_is_failing_though_its_fallback_sends(smtp, enter, configure
 
 def test_mail_that_a_person_marked_as_sent_is_not_timed(smtp):
     EmailAttemptFactory(state="sent")
-    mark_sent(EmailAttemptFactory(state="uncertain"))
+    decisions.mark_sent(EmailAttemptFactory(state="uncertain"))
     assert get_status().seconds["handoff"].count == 1
 
 
