@@ -1,14 +1,31 @@
 import logging
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from types import FunctionType, TracebackType
+from typing import Any
 
 logger = logging.getLogger("django_safe_mail")
 
 
 def log_failure(doing: str, error: BaseException, level: int = logging.ERROR) -> None:
     """Log an error's type and place. Its text and locals may hold an address or a token."""
-    logger.log(level, "%s failed with %s", doing, type(error).__name__, exc_info=_stand_in(error))
+    report(level, f"{doing} failed with {type(error).__name__}", _stand_in(error))
+
+
+def report(level: int, text: str, error: Exception | None = None, **facts: Any) -> None:
+    """Log it, and see that an ERROR reaches Sentry where the project uses it."""
+    # Since sentry-sdk 3, a log record becomes an event only if the project has asked for that.
+    sentry = sys.modules.get("sentry_sdk")
+    if sentry and (level < logging.ERROR or int(sentry.VERSION.partition(".")[0]) < 3):
+        sentry = None
+    last_event = sentry and sentry.last_event_id()
+    logger.log(level, text, exc_info=error, extra={"safe_mail": facts} if facts else None)
+    if sentry and logger.isEnabledFor(level) and sentry.last_event_id() == last_event:
+        if error:
+            sentry.capture_exception(error, extras={"message": text})
+        else:
+            sentry.capture_message(text, "error", extras=facts)
 
 
 def run_logged(doing: str, step: Callable[[], object]) -> bool:

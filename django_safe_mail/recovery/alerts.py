@@ -16,7 +16,7 @@ from django.urls import NoReverseMatch, reverse
 
 from ..announcements import announce_alert
 from ..conf import DEFAULT_TRANSPORT, get_conf
-from ..logs import log_failure, logger
+from ..logs import log_failure, logger, report
 from ..models import EmailAttempt, TransportState
 from ..storage import clock, origin
 from ..storage.databases import home, in_each
@@ -115,7 +115,7 @@ def _keeper(trouble: Trouble) -> str:
 def _announce(trouble: Trouble) -> None:
     if not trouble.is_consequence:
         facts = {"transport": trouble.transport, "event": "alert", "kind": trouble.kind}
-        logger.error("%s", trouble.summary, extra={"safe_mail": facts})
+        report(logging.ERROR, trouble.summary, None, **facts)
     announce_alert(trouble.kind, trouble.text, trouble.transport)
 
 

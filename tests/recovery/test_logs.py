@@ -102,8 +102,9 @@ def test_a_refused_sender_does_not_hide_the_start_of_another_outage(smtp, caplog
     assert [text.split()[1] for _, text in about_outages(caplog)] == ["sender", "transport"]
 
 
-@pytest.fixture
-def sentry_events():
+@pytest.fixture(params=["by default", "from the log"])
+def sentry_events(request):
+    from_log = [LoggingIntegration(event_level=logging.ERROR)] * (request.param == "from the log")
     events = []
 
     class InMemory(sentry_sdk.Transport):
@@ -114,7 +115,7 @@ def sentry_events():
         dsn="http://key@127.0.0.1/1",
         transport=InMemory,
         default_integrations=False,
-        integrations=[LoggingIntegration()],
+        integrations=from_log,
     )
     with sentry_sdk.new_scope() as scope:
         scope.set_client(client)
@@ -145,3 +146,14 @@ def test_djangos_error_report_gets_no_more(smtp, caplog):
     (record,) = [record for record in caplog.records if record.exc_info]
     Handler(include_html=True).emit(record)
     assert [("leaky_builder" in text, PAT in text) for text in reports] == [(True, False)] * 2
+
+
+def test_sentry_hears_of_a_lasting_outage_once(smtp, sentry_events):
+    smtp.server.stop()
+    queue()
+    for _ in range(4):
+        smtp.reconcile()
+        smtp.advance(1800)
+    (event,) = sentry_events
+    text = json.dumps(event, default=repr)
+    assert (event["level"], "has been failing" in text, PAT in text) == ("error", True, False)
