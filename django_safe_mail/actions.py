@@ -1,18 +1,25 @@
 """Decisions as the application's own code makes them."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
+from django.db import transaction
+
 from . import values
 from .exceptions import DecisionRefused
 from .lifecycle import decisions
+from .lifecycle.changes import Change
 from .models import EmailAttempt
-from .models.attempt import UNSENT_STATES
+from .models.attempt import UNSENT_STATES, WAITING_STATES
 from .runners import wake
 from .storage import databases
 from .text import one_line
 from .worker import transport_state
+
+_MOST_KEPT_WHOLE = 1000
+_ALWAYS_KEPT = ("id", "state", "transport", "handoff_transport")
 
 
 class Cancellation(NamedTuple):
@@ -33,20 +40,45 @@ def cancel(
     for database in [using] if using else databases.all_databases():
         if awaited := databases.awaited_by(database):  # some of the mail may not be written yet
             databases.after_commits(awaited, partial(cancel, key, using=database, by=by, note=note))
-        mails = EmailAttempt.objects.using(database)
-        for attempt in mails.filter(key=wanted).exclude(state__in=UNSENT_STATES).order_by("pk"):
-            if attempt.key != wanted:
-                continue  # MySQL compares without regard to case
-            try:
-                # Not if it is plainly too late: the caller's lock would hold up the worker.
-                if not decisions.cancel.objection(attempt):
-                    attempt = decisions.cancel(attempt, by=by, note=note)
-            except DecisionRefused:
-                attempt = mails.filter(pk=attempt.pk).first() or attempt
-            (result.cancelled if attempt.state in UNSENT_STATES else result.too_late).append(
-                attempt
-            )
+        with transaction.atomic(database):
+            _cancel_in(database, wanted, by, note, result)
     return result
+
+
+def _cancel_in(database: str, key: str, by: object, note: str, result: Cancellation) -> None:
+    table = EmailAttempt.objects.using(database)
+    # Workers pass over locked mail, so this one statement stops the flow. It leaves out mail that
+    # is being sent, whose outcome would have to wait for the caller's commit.
+    len(decisions.lock(table.filter(key=key, state__in=WAITING_STATES)).values_list("version"))
+    under_key = table.filter(key=key).exclude(state__in=UNSENT_STATES).order_by("pk")
+    # MySQL compares without regard to case.
+    ids = [pk for pk, its_key in under_key.values_list("pk", "key") if its_key == key]
+    for mails in in_batches(database, ids):
+        made = decisions.cancel.apply(mails, by=by, note=note).made
+        changes = {change.attempt.pk: change for change in made}
+        for mail in mails:
+            if change := changes.get(mail.pk):
+                # The change stays in memory until the commit, so it too gets the light copy.
+                kept = change.attempt = _keep(change.attempt, result)
+            else:
+                kept = _keep(mail, result)
+            (result.cancelled if kept.state in UNSENT_STATES else result.too_late).append(kept)
+
+
+def _keep(mail: EmailAttempt, result: Cancellation) -> EmailAttempt:
+    """In a big mailing, a copy whose other fields are deferred, as by `QuerySet.only()`."""
+    if len(result.cancelled) + len(result.too_late) < _MOST_KEPT_WHOLE:
+        return mail
+    kept = [getattr(mail, name) for name in _ALWAYS_KEPT]
+    return EmailAttempt.from_db(mail.database, _ALWAYS_KEPT, kept)
+
+
+def in_batches(database: str, ids: Sequence[UUID]) -> Iterator[list[EmailAttempt]]:
+    """Those of the mails that exist, in the same order. Each batch is read as it is needed."""
+    for start in range(0, len(ids), decisions.BATCH):
+        wanted = ids[start : start + decisions.BATCH]
+        if found := EmailAttempt.objects.using(database).in_bulk(wanted):
+            yield [found[pk] for pk in wanted if pk in found]
 
 
 def resend(attempt: EmailAttempt | UUID | str, *, by: object = "", note: str = "") -> EmailAttempt:
@@ -58,12 +90,13 @@ def resend(attempt: EmailAttempt | UUID | str, *, by: object = "", note: str = "
     if original is None:
         raise DecisionRefused(f"There is no mail with the id {attempt!r}.")
     try:
-        decide(decisions.resend, original, by=by, note=note)
+        decisions.resend(original, by=by, note=note)
     except DecisionRefused:
         if not original.find_successor():
             raise
     successor = original.find_successor()
     assert successor is not None
+    wake.for_mail([successor])
     return successor
 
 
@@ -75,10 +108,9 @@ def set_paused(transport: str, paused: bool, *, by: object) -> None:
         wake.after_commit(("deliver", transport), databases.home())
 
 
-def decide(
-    decision: decisions.Decision, attempt: EmailAttempt, *, by: object, note: str
-) -> EmailAttempt:
-    """Make a decision, and wake the worker that it gives work to."""
-    decided = decision(attempt, by=by, note=note)
-    wake.for_mail([decided.find_successor() or decided])
-    return decided
+def wake_for(made: Sequence[Change]) -> None:
+    """Wake the workers that these decisions, all in one database, give work to."""
+    mails = [change.attempt for change in made]
+    if resent := [change.attempt.pk for change in made if "successor" in change.detail]:
+        mails += EmailAttempt.objects.using(mails[0].database).filter(resend_of__in=resent)
+    wake.for_mail(mails)

@@ -1,52 +1,104 @@
-"""The decisions that a reviewer is offered: when each fits, and what it risks."""
+"""The decisions that a reviewer is offered: when each can work, and what it risks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
+from ..conf import get_conf
 from ..lifecycle import decisions
+from ..lifecycle.history import History
 from ..logs import log_failure
-from ..models import EmailAttempt, State, Status
-from ..recovery.provider_checks import can_ask
+from ..models import EmailAttempt, EventKind, State, Status
+from ..storage import clock, origin
+from .routes import Routes
 
 
 class Choice(NamedTuple):
     decision: decisions.Decision
     label: Any
     risk: Any
-    check: Callable[[EmailAttempt], Any] = lambda attempt: None
+    check: Callable[[EmailAttempt, Routes], Any] = lambda mail, routes: None
+    warnings: Callable[[EmailAttempt, History, Routes], Iterable[Any]] = lambda *facts: ()
+    likely: Q = Q()
+    """Narrows a selection that is too big to the mail that this may apply to."""
 
-    def objection(self, attempt: EmailAttempt) -> str | None:
-        reason = self.decision.objection(attempt) or self.check(attempt)
+    def objection(self, mail: EmailAttempt, history: History, routes: Routes) -> str | None:
+        try:
+            reason = self.decision.objection(mail, history) or self.check(mail, routes)
+        except Exception as error:  # as from `still_valid`; the other mail must still be decided
+            log_failure(f"A decision on {mail.pk}", error)
+            reason = _("An error occurred, which the log describes.")
         return str(reason) if reason else None
 
 
-def provider_can_be_asked(attempt: EmailAttempt) -> bool:
-    try:
-        return can_ask(attempt.transport)
-    except Exception as error:  # a broken backend must not keep a reviewer from the mail
-        log_failure(f"Setting up the transport {attempt.transport!r}", error)
-        return False
-
-
-def _may_have_gone(attempt: EmailAttempt) -> bool:
+def may_have_gone(mail: EmailAttempt) -> bool:
     """Even sent mail can hold doubt, if it was dismissed after reaching some recipients."""
-    in_doubt = attempt.state in (State.UNCERTAIN, State.DISMISSED)
-    return in_doubt or bool(attempt.addresses(Status.UNKNOWN))
+    return mail.state in (State.UNCERTAIN, State.DISMISSED) or bool(mail.addresses(Status.UNKNOWN))
 
 
-def _against_asking(attempt: EmailAttempt) -> Any:
-    return None if provider_can_be_asked(attempt) else _("Its provider offers no way to ask.")
+def is_last_try(mail: EmailAttempt) -> bool:
+    return mail.retries > 0 and mail.retries >= len(get_conf().retry_delays_for(mail.purpose))
 
 
-def _against_resending(attempt: EmailAttempt) -> Any:
-    return None if _may_have_gone(attempt) else _("It is not in doubt. Use “Send again”.")
+def _against_any_try(mail: EmailAttempt, routes: Routes) -> Any:
+    if origin.is_held(mail):
+        return _("It is held, since it was queued in another database.")
+    return None
 
 
-def _against_sending_again(attempt: EmailAttempt) -> Any:
-    return _("It may have gone out. Use “Resend”.") if _may_have_gone(attempt) else None
+def _against_asking(mail: EmailAttempt, routes: Routes) -> Any:
+    if not routes.can_ask_about(mail):
+        return _("Its provider offers no way to ask.")
+    return _against_any_try(mail, routes)
 
+
+def _against_resending(mail: EmailAttempt, routes: Routes) -> Any:
+    return None if may_have_gone(mail) else _("It is not in doubt. Use “Send again”.")
+
+
+def _against_sending_again(mail: EmailAttempt, routes: Routes) -> Any:
+    return _("It may have gone out. Use “Resend”.") if may_have_gone(mail) else None
+
+
+def _against_sending_now(mail: EmailAttempt, routes: Routes) -> Any:
+    if mail.transport not in get_conf().transports:
+        return _("Its transport is no longer in the settings.")
+    if mail.expires_at <= clock.now():
+        return _("It has waited too long, and is about to expire.")
+    if routes.way_out(mail).is_paused:
+        return _("Its transport is paused.")
+    return _against_any_try(mail, routes)
+
+
+def _against_moving(mail: EmailAttempt, routes: Routes) -> Any:
+    if not get_conf().transports.keys() - {mail.transport}:
+        return _("There is no other transport.")
+    return _against_any_try(mail, routes)
+
+
+def _of_repeating(mail: EmailAttempt, history: History, routes: Routes) -> Iterator[Any]:
+    if any(map(may_have_gone, history.earlier(mail))):
+        yield _(
+            "It is itself a resend, and an earlier email may have arrived. "
+            "The recipient may then get one more copy."
+        )
+    elif mail.resend_of_id:
+        yield _("It is itself a resend.")
+    for event in history.decisions(mail):
+        if event.kind == EventKind.DISMISSED and event.actor:
+            yield _("It has been dismissed by %(actor)s.") % {"actor": event.actor}
+
+
+def _of_sending_now(mail: EmailAttempt, history: History, routes: Routes) -> Iterator[Any]:
+    if not routes.way_out(mail).transport:
+        yield _("Its transport is on hold, so it will wait until a try succeeds.")
+    elif is_last_try(mail):
+        yield _("This is its last try. If it fails, the email is given up.")
+
+
+_NOT_RESENT = Q(has_content=True, successor__isnull=True)
 
 CHOICES = {
     "ask": Choice(
@@ -68,6 +120,8 @@ CHOICES = {
         _("Resend"),
         _("If the first one did go out, the recipient will get it twice."),
         _against_resending,
+        _of_repeating,
+        _NOT_RESENT & (Q(has_doubt=True) | Q(state__in=[State.UNCERTAIN, State.DISMISSED])),
     ),
     "dismiss": Choice(
         decisions.dismiss,
@@ -78,6 +132,17 @@ CHOICES = {
         decisions.send_now,
         _("Send now"),
         _("It will go before its time, and cannot be called back."),
+        _against_sending_now,
+        _of_sending_now,
+    ),
+    "move": Choice(
+        decisions.move_to(""),  # the confirmation asks for the name
+        _("Move to transport"),
+        _(
+            "This cannot cause a second copy. An email that uses a provider’s template, or is "
+            "signed, may not arrive as written by another transport."
+        ),
+        _against_moving,
     ),
     "cancel": Choice(
         decisions.cancel,
@@ -88,9 +153,11 @@ CHOICES = {
         decisions.resend,
         _("Send again"),
         _(
-            "It goes only to those whom this email certainly did not reach. What it says may be "
-            "out of date, and it will fail again unless the cause has been mended."
+            "It goes only to those whom this email did not reach. What it says may be out of "
+            "date, and it will fail again unless the cause has been mended."
         ),
         _against_sending_again,
+        _of_repeating,
+        _NOT_RESENT & (Q(has_failures=True) | Q(state__in=[State.REFUSED, State.EXPIRED])),
     ),
 }

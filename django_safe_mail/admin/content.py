@@ -30,8 +30,11 @@ class _ContentView(Page):
             raise PermissionDenied
         if (message := contents.message_of(attempt)) is None:
             raise Http404(_("Its content has been erased, or has not been built."))
-        store.note(attempt, EventKind.READ, one_line(self.request.user.get_username(), 255))
         return attempt, message
+
+    def note(self, attempt: EmailAttempt, **what: Any) -> None:
+        reader = one_line(self.request.user.get_username(), 255)
+        store.note(attempt, EventKind.READ, reader, **what)
 
 
 class ContentPage(_ContentView):
@@ -48,12 +51,15 @@ class ContentPage(_ContentView):
         )
         # The preview inherits this, which keeps a click in it from leading anywhere.
         response["Content-Security-Policy"] = "frame-src 'none'; object-src 'none'; base-uri 'none'"
+        self.note(attempt, opened="preview")
         return response
 
 
 class MessageFile(_ContentView):
     def get(self, request: HttpRequest, attempt_id: UUID) -> FileResponse:
-        return _download(self.open(attempt_id)[1].raw, f"{attempt_id}.eml")
+        attempt, message = self.open(attempt_id)
+        self.note(attempt, opened="eml")
+        return _download(message.raw, f"{attempt_id}.eml")
 
 
 class AttachmentFile(_ContentView):
@@ -63,6 +69,7 @@ class AttachmentFile(_ContentView):
             raise Http404
         content = read_piece(message.raw, message.fields.attachments[number]["content"])
         name = attempt.attachments[number]["name"] or f"attachment-{number + 1}"
+        self.note(attempt, attachment=number)
         return _download(force_bytes(content, errors="surrogatepass"), name)
 
 

@@ -1,114 +1,86 @@
-"""Decisions on one mail or many: a confirmation, and then a report."""
+"""Decisions on one mail or many."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from django.contrib import admin, messages
-from django.http import Http404, HttpRequest, HttpResponse, QueryDict
-from django.shortcuts import redirect
-from django.utils.translation import gettext as _
-from django.utils.translation import ngettext
+from django.contrib import admin
+from django.core.exceptions import BadRequest
+from django.db.models import Q
+from django.http import Http404, HttpRequest, HttpResponse
 
-from ..actions import decide
-from ..exceptions import DecisionRefused
-from ..logs import log_failure
+from ..actions import wake_for
+from ..conf import get_conf
+from ..lifecycle import decisions
+from ..lifecycle.history import History
 from ..models import EmailAttempt
-from ..storage import databases
-from .choices import CHOICES, Choice
-from .page import DECIDE, VIEW, Page, admin_url, find_or_404
-from .privacy import label
+from ..text import one_line
+from .choices import CHOICES
+from .confirming import ConfirmPage, Results
+from .page import DECIDE, VIEW, admin_url
+from .routes import Routes
 
-MOST_AT_ONCE = 1000  # more resends could outlast a web server's timeout
-_MOST_LISTED = 20
+_DONE_BY_FIRST_CLICK = "done"
 
 
-class DecisionPage(Page):
+class DecisionPage(ConfirmPage):
     permissions = (VIEW, DECIDE)
 
-    def get(self, request: HttpRequest, name: str) -> HttpResponse:
-        return self.confirm(name, [find_or_404(request.GET.get("mails"))])
+    def setup(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
+        super().setup(request, *args, **kwargs)
+        if (name := kwargs["name"]) not in CHOICES:
+            raise Http404
+        self._choice, self._is_move, self._routes = CHOICES[name], name == "move", Routes()
+        self.label, self.risk = self._choice.label, self._choice.risk
+        self.likely = self._choice.likely & Q(state__in=self._choice.decision.states)
+        self.url = admin_url(self.site, "decide", name)
 
-    def confirm(
-        self, name: str, mails: list[EmailAttempt], list_query: str | None = None
-    ) -> HttpResponse:
-        """`list_query` is the query string of the list on which they were selected."""
-        choice = _choice(name)
-        chosen = mails[:MOST_AT_ONCE]
-        rows = [(mail, label(mail), choice.objection(mail)) for mail in chosen[:_MOST_LISTED]]
-        return self.render(
-            "confirm",
-            choice.label,
-            name=name,
-            choice=choice,
-            rows=rows,
-            unlisted=len(chosen) - len(rows),
-            most=MOST_AT_ONCE if len(mails) > MOST_AT_ONCE else None,
-            ids=" ".join(mail.pk.hex for mail in chosen),
-            list_query=list_query,
-            back=self._back(mails, list_query),
-        )
+    def objection(self, mail: EmailAttempt, history: History) -> str | None:
+        return self._choice.objection(mail, history, self._routes)
 
-    def post(self, request: HttpRequest, name: str) -> HttpResponse:
-        choice = _choice(name)
-        ids = set(request.POST.get("mails", "").split()[:MOST_AT_ONCE])
-        # Oldest first, so that resends go out in the order of their originals.
-        mails = sorted(databases.find_all(ids), key=lambda mail: mail.created_at)
-        results = Counter(self._decide(choice, mail) for mail in mails)
-        results[_("It no longer exists.")] += len(ids) - len(mails)
-        self._report(choice, +results)
-        return redirect(self._back(mails, request.POST.get("list_query")))
+    def warnings(self, mail: EmailAttempt, history: History) -> Iterable[Any]:
+        return self._choice.warnings(mail, history, self._routes)
 
-    def _decide(self, choice: Choice, mail: EmailAttempt) -> str | None:
-        """Returns why it was skipped, if it was."""
-        if objection := choice.objection(mail):
-            return objection
-        by, note = self.request.user.get_username(), self.request.POST.get("note", "")
-        try:
-            decide(choice.decision, mail, by=by, note=note)
-        except DecisionRefused as refusal:
-            return str(refusal)
-        except Exception as error:  # such as from `still_valid`; the others must still be reported
-            log_failure(f"A decision on {mail.pk}", error)
-            return _("An error occurred, which the log describes.")
-        return None
+    def form_context(self, mails: list[EmailAttempt]) -> dict[str, Any]:
+        in_use = {mail.transport for mail in mails}
+        targets = get_conf().transports.keys() - (in_use if len(in_use) == 1 else set())
+        return {"takes_note": True, "targets": sorted(targets) if self._is_move else []}
 
-    def _report(self, choice: Choice, results: Counter[str | None]) -> None:
-        if done := results.pop(None, 0):
-            text = ngettext(
-                "%(choice)s: done for %(count)d email.",
-                "%(choice)s: done for %(count)d emails.",
-                done,
+    def carry_out(self, batches: Iterable[list[EmailAttempt]]) -> Results:
+        form = self.request.POST
+        confirmation = one_line(form.get("confirmation", ""), 32)
+        if self._is_move:
+            if (target := form.get("transport", "")) not in get_conf().transports:
+                raise BadRequest("That is not a transport.")
+            self._choice = self._choice._replace(decision=decisions.move_to(target))
+
+        def objection(mail: EmailAttempt, history: History) -> str | None:
+            earlier = (event.detail.get("confirmation") for event in history.decisions(mail))
+            if confirmation in earlier:
+                return _DONE_BY_FIRST_CLICK
+            return self.reason_to_skip(mail, history)
+
+        results: Results = Counter()
+        for mails in batches:
+            made, refusals = self._choice.decision.apply(
+                mails,
+                by=self.request.user.get_username(),
+                note=form.get("note", ""),
+                confirmation=confirmation,
+                objection=objection,
             )
-            messages.success(self.request, text % {"choice": choice.label, "count": done})
-        for reason, count in results.items():
-            text = ngettext(
-                "%(count)d email was skipped. %(reason)s",
-                "%(count)d emails were skipped. For each: %(reason)s",
-                count,
-            )
-            messages.warning(self.request, text % {"count": count, "reason": reason})
-
-    def _back(self, mails: list[EmailAttempt], list_query: str | None) -> str:
-        if list_query is None and len(mails) == 1:
-            return admin_url(self.site, "change", mails[0].pk)
-        query = QueryDict(list_query, mutable=True)
-        query.pop("p", None)  # the decisions may have emptied that page
-        return f"{admin_url(self.site, 'changelist')}?{query.urlencode()}".removesuffix("?")
-
-
-def _choice(name: str) -> Choice:
-    if name not in CHOICES:
-        raise Http404
-    return CHOICES[name]
+            wake_for(made)
+            results.update(refusals.values())
+            results[None] += len(made) + results.pop(_DONE_BY_FIRST_CLICK, 0)
+        return results
 
 
 def bulk_action(name: str) -> Callable[..., HttpResponse]:
     @admin.action(description=CHOICES[name].label, permissions=["decide"])
     def action(model_admin: Any, request: HttpRequest, mails: Any) -> HttpResponse:
         page = DecisionPage(site=model_admin.admin_site)
-        page.setup(request)
-        return page.confirm(name, list(mails[: MOST_AT_ONCE + 1]), request.GET.urlencode())
+        page.setup(request, name=name)
+        return page.confirm_selection(mails)
 
     action.__name__ = name
     return action

@@ -10,49 +10,77 @@ from django.urls import NoReverseMatch, reverse
 from django.utils.text import capfirst
 
 from ..conf import get_conf
-from ..models import EmailAttempt, Status
-from .choices import CHOICES
+from ..lifecycle.history import History
+from ..models import EmailAttempt, State, Status
+from ..storage.databases import home
+from .choices import CHOICES, may_have_gone
+from .confirming import token
 from .page import DECIDE, READ, Page, find_or_404
 from .privacy import is_sensitive, label
+from .routes import Routes
 from .sentences import sentence
 from .timeline import timeline
 
 
 class MailPage(Page):
     def get(self, request: HttpRequest, attempt_id: UUID) -> HttpResponse:
-        attempt = find_or_404(attempt_id)
-        successor = attempt.find_successor()
+        mail = find_or_404(attempt_id)
+        history, routes, recipients = History([mail]), Routes(), mail.recipients
         choices = CHOICES if request.user.has_perm(DECIDE) else {}
-        sensitive = is_sensitive(attempt)
-        readable = attempt.has_content and attempt.is_rendered and not sensitive
+        objections = {name: c.objection(mail, history, routes) for name, c in choices.items()}
+        sensitive = is_sensitive(mail)
+        readable = mail.has_content and mail.is_rendered and not sensitive
         model_admin = self.site.get_model_admin(EmailAttempt)
+        by_server = any(r.status == Status.ACCEPTED and not r.marked_sent for r in recipients)
         return self.render(
             "mail",
-            label(attempt),
-            mail=attempt,
+            label(mail),
+            mail=mail,
+            token=token(mail, history),
             sensitive=sensitive,
-            sentence=sentence(attempt, resent=successor is not None),
-            choices={name: c.label for name, c in choices.items() if not c.objection(attempt)},
+            other_database=mail.database != home(),
+            sentence=sentence(mail, history, routes),
+            hold=routes.way_out(mail).hold if mail.state == State.QUEUED else None,
+            choices={name: c.label for name, c in choices.items() if not objections[name]},
+            why_no_resend=_why_no_resend(mail, history, objections),
             may_read=readable and request.user.has_perm(READ),
-            may_delete=model_admin.has_delete_permission(request, attempt),
-            recipients=[(r, Status(r.status).label) for r in attempt.recipients],
-            delivered_at=min(
-                (r.delivered_at for r in attempt.recipients if r.delivered_at), default=None
-            ),
-            provider_ids=sorted({r.provider_id for r in attempt.recipients} - {""}),
-            timeline=timeline(attempt),
-            erased_at=_erased_at(attempt),
-            successor=successor,
-            about_name=_about_name(attempt),
-            about_url=self._about_url(attempt),
+            may_delete=model_admin.has_delete_permission(request, mail),
+            recipients=[(r, Status(r.status).label) for r in recipients],
+            accepted_at=mail.accepted_at if by_server else None,
+            delivered_at=min((r.delivered_at for r in recipients if r.delivered_at), default=None),
+            provider_ids=sorted({r.provider_id for r in recipients} - {""}),
+            timeline=timeline(mail),
+            erased_at=_erased_at(mail),
+            successor=mail.find_successor(),
+            about_name=_about_name(mail),
+            about_url=self._about_url(mail),
         )
 
     def _about_url(self, attempt: EmailAttempt) -> str:
+        """Nothing, unless it leads to a page that this reviewer can open."""
+        if (about := attempt.about) is None or not self.site.is_registered(type(about)):
+            return ""
+        model_admin = self.site.get_model_admin(type(about))
+        found = model_admin.get_object(self.request, str(attempt.about_id))
+        if found is None or not model_admin.has_view_or_change_permission(self.request, found):
+            return ""
         view = f"{self.site.name}:{attempt.about_type.replace('.', '_')}_change"
         try:
             return reverse(view, args=[quote(str(attempt.about_id))])
         except NoReverseMatch:
             return ""
+
+
+def _why_no_resend(
+    mail: EmailAttempt, history: History, objections: dict[str, str | None]
+) -> str | None:
+    """Where a reviewer would look for that button."""
+    if history.was_resent(mail):
+        return None
+    if may_have_gone(mail):
+        return objections.get("resend")
+    has_failed = mail.has_failures and mail.settled_at and mail.state != State.CANCELLED
+    return objections.get("send-again") if has_failed else None
 
 
 def _about_name(attempt: EmailAttempt) -> str:

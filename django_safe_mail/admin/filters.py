@@ -63,6 +63,38 @@ class FailureFilter(SimpleListFilter):
         return queryset.filter(has_failures=True) if self.value() else queryset
 
 
+class DoubtFilter(SimpleListFilter):
+    title, parameter_name = _("doubt"), "doubt"
+
+    def lookups(self, *args: Any) -> Any:
+        return [("yes", _("Some recipient is in doubt"))]
+
+    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
+        return queryset.filter(has_doubt=True) if self.value() else queryset
+
+
+class _FromLink(SimpleListFilter):
+    """It has nothing to choose from, and shows only while a link has set it."""
+
+    def lookups(self, *args: Any) -> Any:
+        return [(self.value(), self.value())] if self.value() else []
+
+
+class KeyFilter(_FromLink):
+    title, parameter_name = _("key"), "key"
+
+    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
+        return queryset.filter(key=one_line(self.value()))
+
+
+class AboutFilter(_FromLink):
+    title, parameter_name = _("object"), "about"
+
+    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
+        about_type, _colon, about_id = one_line(self.value()).partition(":")
+        return queryset.filter(about_type=about_type, about_id=about_id)
+
+
 class DateFilter(SimpleListFilter):
     title, parameter_name = _("date"), "created"
     _DAYS_AGO = {"today": (0, 0), "yesterday": (1, 1), "week": (6, 0), "month": (29, 0)}
@@ -100,7 +132,22 @@ class DatabaseFilter(_ByValue):
         return aliases
 
 
-ALL = (StateFilter, FailureFilter, DateFilter, PurposeFilter, TransportFilter, DatabaseFilter)
+class OlderFilter(SimpleListFilter):
+    """Set by the link under a search that left older mail out. The search reads it."""
+
+    title, parameter_name = _("reach of the search"), "older"
+
+    def lookups(self, *args: Any) -> Any:
+        return [("yes", _("Older emails too"))] if self.value() else []
+
+    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
+        return queryset
+
+
+ALL = (
+    *(KeyFilter, AboutFilter, OlderFilter, StateFilter, FailureFilter, DoubtFilter, DateFilter),
+    *(PurposeFilter, TransportFilter, DatabaseFilter),
+)
 
 
 def chosen_database(request: HttpRequest) -> str:

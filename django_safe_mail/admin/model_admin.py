@@ -6,23 +6,25 @@ from typing import TYPE_CHECKING, Any
 from django.contrib import admin
 from django.core.exceptions import BadRequest, ValidationError
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest
 from django.urls import URLPattern, path
+from django.utils.http import urlencode
+from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
 
-from ..lifecycle import erasure
 from ..models import EmailAttempt, State
-from ..recovery.status import get_health
+from ..recovery.health import get_health
 from ..storage import databases
 from ..templatetags.safe_mail import addressees, badge, moment
+from ..text import one_line
 from . import content, filters
 from .choices import CHOICES
 from .deciding import DecisionPage, bulk_action
+from .deleting import DeletePage, delete_selected
 from .detail import MailPage
-from .overview import OverviewPage, PausePage
-from .page import DECIDE, admin_url
+from .overview import OverviewPage, PausePage, trouble
+from .page import DECIDE, HAS_UNFOLD
 from .privacy import label
 from .search import search
 
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[EmailAttempt]
     _Paginator = Paginator[EmailAttempt]
 else:
-    _ModelAdmin = admin.ModelAdmin
+    _ModelAdmin = import_string("unfold.admin.ModelAdmin") if HAS_UNFOLD else admin.ModelAdmin
     _Paginator = Paginator
 
 Mails = QuerySet[EmailAttempt]
@@ -41,6 +43,24 @@ MOST_COUNTED = 10_000
 
 def _count(mails: Any) -> int:
     return int(mails.values("state")[:MOST_COUNTED].count())
+
+
+def _counts_by_state(request: HttpRequest) -> dict[str, Any]:
+    """Of all mail, or of the mail under the key that the list is filtered by or searched for."""
+    database = filters.chosen_database(request)
+    mails = EmailAttempt.objects.using(database)
+    states = [State.UNCERTAIN, *(state for state in State if state != State.UNCERTAIN)]
+    query = {} if database == databases.home() else {"database": database}
+    key = one_line(request.GET.get("key") or request.GET.get("q", ""))
+    if key and (counts := dict(mails.filter(key=key).values_list("state").annotate(n=Count("*")))):
+        query["key"] = key
+    else:
+        counts = {s: _count(mails.filter(state=s).order_by("created_at")) for s in states}
+    return {
+        "counted_key": query.get("key"),
+        "counted": sum(counts.values()),
+        "counts": [(s, counts.get(s, 0), urlencode({"state": s.value, **query})) for s in states],
+    }
 
 
 class _CappedPaginator(_Paginator):
@@ -60,7 +80,7 @@ class EmailAttemptAdmin(_ModelAdmin):
     list_per_page = 50
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
-    actions = [bulk_action(name) for name in CHOICES]
+    actions = [*map(bulk_action, CHOICES), delete_selected]
 
     class Media:
         css = {"all": ["django_safe_mail/admin.css"]}
@@ -86,7 +106,9 @@ class EmailAttemptAdmin(_ModelAdmin):
             "overview/": ("overview", OverviewPage),
             "pause/": ("pause", PausePage),
             "decide/<slug:name>/": ("decide", DecisionPage),
+            "delete/": ("delete_selected", DeletePage),
             "<uuid:attempt_id>/change/": ("change", MailPage),
+            "<uuid:attempt_id>/delete/": ("delete", DeletePage),
             "<uuid:attempt_id>/content/": ("content", content.ContentPage),
             "<uuid:attempt_id>/content/message.eml": ("eml", content.MessageFile),
             "<uuid:attempt_id>/content/<int:number>/": ("attachment", content.AttachmentFile),
@@ -101,14 +123,10 @@ class EmailAttemptAdmin(_ModelAdmin):
             for route, (name, page) in pages.items()
         ]
         # Django's change form would show every column, under any other spelling of an id.
-        kept = ("_changelist", "_delete")
-        return ours + [url for url in super().get_urls() if str(url.name).endswith(kept)]
+        return ours + [url for url in super().get_urls() if str(url.name).endswith("_changelist")]
 
     def get_queryset(self, request: HttpRequest) -> Mails:
         return super().get_queryset(request).using(filters.chosen_database(request))
-
-    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
-        return databases.find(object_id)
 
     def get_ordering(self, request: HttpRequest) -> tuple[str, str]:
         oldest_first = request.GET.get("state") == State.UNCERTAIN
@@ -121,20 +139,21 @@ class EmailAttemptAdmin(_ModelAdmin):
     def get_search_results(
         self, request: HttpRequest, queryset: Mails, search_term: str
     ) -> tuple[Mails, bool]:
-        return search(queryset, search_term) if search_term.strip() else queryset, False
+        if not search_term.strip():
+            return queryset, False
+        in_all = bool(request.GET.get(filters.OlderFilter.parameter_name))
+        mails, request.searched_since = search(queryset, search_term, in_all=in_all)  # type: ignore[attr-defined]
+        return mails, False
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         response = super().changelist_view(request, extra_context)
         if "cl" in (context := getattr(response, "context_data", {})):
-            database = filters.chosen_database(request)
-            mails = EmailAttempt.objects.using(database).order_by("created_at")
-            states = [State.UNCERTAIN, *(state for state in State if state != State.UNCERTAIN)]
             context.update(
+                **_counts_by_state(request),
+                **trouble(get_health()),
                 title=_("Emails"),
-                other_database=database if database != databases.home() else None,
-                counts=[(state, _count(mails.filter(state=state))) for state in states],
+                has_unfold=HAS_UNFOLD,
                 most_counted=MOST_COUNTED,
-                health=get_health(),
             )
         return response
 
@@ -143,21 +162,6 @@ class EmailAttemptAdmin(_ModelAdmin):
             return super().response_action(*args, **kwargs)
         except ValidationError as error:
             raise BadRequest("What was selected is not an id.") from error
-
-    def delete_model(self, request: HttpRequest, obj: EmailAttempt) -> None:
-        erasure.delete_history(obj.database, [obj.pk])
-
-    def response_delete(self, request: HttpRequest, *args: Any) -> HttpResponse:
-        super().response_delete(request, *args)
-        # Django sends those who cannot edit to the admin's front page.
-        return redirect(admin_url(self.admin_site, "changelist"))
-
-    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        """Django's own would load the content and history of each."""
-        mails = list(objs)
-        allowed = all(self.has_delete_permission(request, attempt) for attempt in mails)
-        lacking = set() if allowed else {_("email that is not settled yet")}
-        return [label(attempt) for attempt in mails], {_("emails"): len(mails)}, lacking, []
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

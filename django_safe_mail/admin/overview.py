@@ -12,6 +12,8 @@ from ..actions import set_paused
 from ..conf import get_conf
 from ..models import State, TransportState
 from ..models.attempt import SETTLED_STATES
+from ..models.breaker import ALL_SENDERS
+from ..recovery.health import Health, get_health
 from ..recovery.status import get_status
 from ..storage.databases import home
 from .page import PAUSE, VIEW, Page, admin_url
@@ -27,6 +29,25 @@ class _Block(NamedTuple):
     height: str
 
 
+def trouble(health: Health) -> dict[str, Any]:
+    """The context of warnings.html."""
+    conf, states = get_conf(), TransportState.objects.using(home()).in_bulk()
+    transports = []
+    for status in health.transports:
+        state = states.get(status.name) or TransportState()
+        # The status names only a held sender's domain, and leaves out holds that are long past.
+        current = {sender.since for sender in status.held_senders}
+        senders = {s: b for s, b in state.holds.items() if s != ALL_SENDERS and b.since in current}
+        transports.append((status, state.paused_by, senders.items()))
+    return {
+        "health": health,
+        "transports": transports,
+        "allow_only": conf.allow_only,
+        "redirect_to": conf.redirect_to,
+        "is_guarded": conf.allow_only is not None or bool(conf.redirect_to),
+    }
+
+
 class OverviewPage(Page):
     def get(self, request: HttpRequest) -> HttpResponse:
         status = get_status()
@@ -35,16 +56,14 @@ class OverviewPage(Page):
             "handoff": _("From hand-off to accepted"),
             "delivery": _("From accepted to delivered"),
         }
-        pausers = dict(TransportState.objects.using(home()).values_list("name", "paused_by"))
         return self.render(
             "overview",
             _("Email overview"),
-            health=status,
+            **trouble(status),
             unsettled=[(State(state), count) for state, count in status.unsettled.items()],
             days=_bars(status.outcomes),
             settled_states=SETTLED_STATES,
             clocks=[(clocks[name], figures) for name, figures in status.seconds.items()],
-            transports=[(t, pausers.get(t.name)) for t in status.transports],
             may_pause=request.user.has_perm(PAUSE),
         )
 
@@ -52,13 +71,22 @@ class OverviewPage(Page):
 class PausePage(Page):
     permissions = (VIEW, PAUSE)
 
+    def get(self, request: HttpRequest) -> HttpResponse:
+        """After signing in again, if the session had expired by the time of the click."""
+        messages.warning(request, _("Nothing was changed. Please press the button again."))
+        return redirect(admin_url(self.site, "overview"))
+
     def post(self, request: HttpRequest) -> HttpResponse:
         name, paused = request.POST.get("transport", ""), "pause" in request.POST
         if name not in get_conf().transports:
             raise Http404
         set_paused(name, paused, by=request.user.get_username())
-        text = _("“%(name)s” is paused.") if paused else _("“%(name)s” is sending again.")
-        messages.success(request, text % {"name": name})
+        (status,) = (transport for transport in get_health().transports if transport.name == name)
+        text = _("“%(name)s” is paused.") if paused else _("“%(name)s” is no longer paused.")
+        if status.failing_since:
+            text += " " + _("It still fails: %(reply)s")
+        level = messages.WARNING if status.failing_since else messages.SUCCESS
+        messages.add_message(request, level, text % {"name": name, "reply": status.last_error})
         return redirect(admin_url(self.site, "overview"))
 
 

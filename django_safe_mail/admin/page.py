@@ -3,6 +3,7 @@
 from typing import Any
 
 import django
+from django.apps import apps
 from django.contrib.admin import AdminSite
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest
@@ -14,8 +15,13 @@ from django.views import View
 from ..models import EmailAttempt
 from ..storage import databases
 
-VIEW, DECIDE, READ = (f"django_safe_mail.{v}_emailattempt" for v in ("view", "decide", "read"))
+VIEW, DECIDE, READ, DELETE = (
+    f"django_safe_mail.{verb}_emailattempt" for verb in ("view", "decide", "read", "delete")
+)
 PAUSE = "django_safe_mail.pause_transport"
+
+HAS_UNFOLD = apps.is_installed("unfold")
+"""django-unfold replaces the admin's templates, and needs its own ModelAdmin to go with them."""
 
 
 def admin_url(site: AdminSite, view: str, *arguments: object) -> str:
@@ -45,6 +51,7 @@ class Page(View):
         frame = {
             **self.site.each_context(self.request),
             "title": title,
+            "has_unfold": HAS_UNFOLD,
             "opts": EmailAttempt._meta,
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
         }

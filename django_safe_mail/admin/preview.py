@@ -4,24 +4,35 @@ import base64
 import email
 import email.policy
 import re
-from email.message import EmailMessage
-from typing import NamedTuple
+from collections.abc import Iterator
+from email.headerregistry import HeaderRegistry
+from email.message import Message
+from html.parser import HTMLParser
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from django.utils.encoding import force_str
+import nh3
+from django.forms.utils import flatatt
+from django.utils.encoding import force_bytes
 
 _LOCKED_DOWN = (
     '<!DOCTYPE html><meta http-equiv="x-dns-prefetch-control" content="off">'
     '<meta http-equiv="Content-Security-Policy" '
     "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
-    "<style>:where(a[title]) { color: LinkText; text-decoration: underline }</style>"
 )
-# A browser connects ahead of time for these tags and for links, and no policy forbids that.
-_CONNECTING_TAG = re.compile(r"<(?=(?:link|i?frame|meta|base|set|animate)\b)", re.IGNORECASE)
-# Wherever it stands, since only a browser knows where a broken tag ends.
-_LINK_TARGET = re.compile(r"href(?=\s*=)", re.IGNORECASE)
-_CONTENT_ID = re.compile(r"cid:([^\s\"'<>)]+)", re.IGNORECASE)
+_TAGS = nh3.ALLOWED_TAGS | {"address", "big", "button", "font", "label", "main", "section"}
+_LOOKS = {
+    *("align", "background", "bgcolor", "border", "cellpadding", "cellspacing", "class", "color"),
+    *("colspan", "dir", "face", "height", "hidden", "hspace", "id", "lang", "link", "media"),
+    *("nowrap", "rowspan", "size", "span", "start", "style", "text", "title", "type", "valign"),
+    *("vspace", "width"),
+}
+_STYLE_SHEET = re.compile(r"<style\b.*?</style>", re.DOTALL)
+_CSS_IMAGE = re.compile(r"(url\(\s*['\"]?)(cid:[^\s'\")]+)", re.IGNORECASE)
 _MOST_INLINED = 64 * 2**20
+
+# Every header as plain text: Python's address parser raises on some that servers accept.
+_POLICY = email.policy.default.clone(header_factory=HeaderRegistry(use_default_map=False))
 
 
 class Preview(NamedTuple):
@@ -31,36 +42,91 @@ class Preview(NamedTuple):
 
 
 def preview(raw: bytes) -> Preview:
-    message = email.message_from_bytes(raw, policy=email.policy.default)
-    html = _body(message, "html")
-    if html:
-        html = _LINK_TARGET.sub("title", _CONNECTING_TAG.sub("<x-", html))
-        html = _LOCKED_DOWN + _with_inline_images(html, message)
+    message = email.message_from_bytes(raw, policy=_POLICY)
+    html = _body(message, "text/html")
     headers = [(name, str(value)) for name, value in message.items()]
-    return Preview(headers, _body(message, "plain"), html)
+    return Preview(headers, _body(message, "text/plain"), html and _disarm(html, _Images(message)))
 
 
-def _body(message: EmailMessage, subtype: str) -> str:
-    if (part := message.get_body((subtype,))) is None:
-        return ""
-    try:
-        return str(part.get_content())
-    except LookupError:  # an unknown character set
-        return force_str(part.get_payload(decode=True), errors="replace")
+def _parts(part: Any) -> Iterator[Any]:
+    """Not those of an attached mail."""
+    if part.get_content_maintype() == "multipart" and part.is_multipart():
+        for child in part.get_payload():
+            yield from _parts(child)
+    elif not part.is_multipart():
+        yield part
 
 
-def _with_inline_images(html: str, message: EmailMessage) -> str:
-    images = {}
-    for part in message.walk():
-        if part["Content-ID"] and re.fullmatch(r"image/[\w.+-]+", kind := part.get_content_type()):
-            data = base64.b64encode(part.get_content()).decode()
-            images[str(part["Content-ID"]).strip("<> ")] = f"data:{kind};base64,{data}"
-    room = _MOST_INLINED
+def _body(message: Message, content_type: str) -> str:
+    for part in _parts(message):
+        is_attached = part.get_content_disposition() == "attachment"
+        if part.get_content_type() == content_type and not is_attached:
+            data: bytes = part.get_payload(decode=True)
+            try:
+                return data.decode(part.get_content_charset("utf-8"), "replace")
+            except (LookupError, ValueError):  # an unknown character set
+                return data.decode(errors="replace")
+    return ""
 
-    def inline(match: re.Match[str]) -> str:
-        nonlocal room
-        image = images.get(unquote(match[1]), match[0])
-        room -= len(image)
-        return image if room > 0 else match[0]
 
-    return _CONTENT_ID.sub(inline, html)
+class _Images:
+    """The parts that the HTML can name with `cid:`."""
+
+    def __init__(self, message: Message) -> None:
+        self._parts = {str(p["Content-ID"]).strip("<> "): p for p in _parts(message)}
+        self._room = _MOST_INLINED
+
+    def url(self, given: str) -> str | None:
+        scheme, _, name = given.strip().partition(":")
+        if scheme.lower() == "data":
+            return given
+        if scheme.lower() != "cid" or self._room <= 0 or unquote(name) not in self._parts:
+            return None
+        part = self._parts[unquote(name)]
+        # A browser tells the other kinds of image by their bytes, whatever type they are given.
+        kind = part.get_content_type()
+        kind = kind if re.fullmatch(r"image/[\w.+-]+", kind) else "image/png"
+        url = f"data:{kind};base64,{base64.b64encode(part.get_payload(decode=True)).decode()}"
+        self._room -= len(url)
+        return url if self._room > 0 else None
+
+    def in_css(self, css: str) -> str:
+        return _CSS_IMAGE.sub(lambda match: match[1] + (self.url(match[2]) or match[2]), css)
+
+
+def _disarm(html: str, images: _Images) -> str:
+    def attribute(tag: str, name: str, value: str) -> str | None:
+        if name == "href":
+            # It still looks like a link, and hovering shows its target. A real target would make
+            # the browser connect ahead of a click, which no policy can forbid.
+            return f"about:srcdoc#{value}"
+        if name in ("src", "background"):
+            return images.url(value)
+        return images.in_css(value) if name == "style" else value
+
+    clean = nh3.clean(
+        force_bytes(html, errors="replace").decode(),
+        tags=_TAGS | {"style", "tfoot"},
+        clean_content_tags={"script", "title", "iframe", "noscript", "noembed", "noframes"},
+        attributes={"*": _LOOKS, "a": {"href"}, "img": {"src", "alt"}},
+        attribute_filter=attribute,
+        url_schemes=nh3.ALLOWED_URL_SCHEMES | {"cid", "data"},
+    )
+    clean = _STYLE_SHEET.sub(lambda sheet: images.in_css(sheet[0]), clean)
+    looks = {name: attribute("body", name, value) for name, value in _page_looks(html).items()}
+    # With the focus in it, the arrow keys scroll it.
+    return f'{_LOCKED_DOWN}<body tabindex="0"{flatatt(looks)}>{clean}'
+
+
+def _page_looks(html: str) -> dict[str, str]:
+    """nh3 drops <html> and <body>, on which most mail sets its background, font and direction."""
+    looks: dict[str, str] = {}
+
+    class Reader(HTMLParser):
+        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+            if tag in ("html", "body"):
+                looks.update((name, value) for name, value in attrs if value and name in _LOOKS)
+
+    for tag in re.findall(r"<(?:html|body)\s[^<>]*>", html, re.IGNORECASE)[:2]:
+        Reader().feed(tag)
+    return looks

@@ -12,9 +12,9 @@ def is_sensitive(attempt: EmailAttempt) -> bool:
     return attempt.sensitive or get_conf().purpose(attempt.purpose).sensitive
 
 
-def subject_contains(text: str) -> Q:
+def has_visible_subject() -> Q:
     hidden = [name for name, purpose in get_conf().purposes.items() if purpose.sensitive]
-    return Q(subject__icontains=text) & ~Q(purpose__in=hidden)
+    return ~Q(purpose__in=hidden)
 
 
 def label(attempt: EmailAttempt) -> str:

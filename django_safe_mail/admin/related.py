@@ -8,10 +8,11 @@ from django.db.models import Model
 from django.forms import Media
 from django.http import HttpRequest
 from django.template.loader import render_to_string
+from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 
 from ..models import EmailAttempt
-from ..storage.databases import all_databases
+from ..storage.databases import all_databases, home
 from .page import VIEW, admin_url
 from .privacy import label
 
@@ -45,14 +46,20 @@ class RelatedMailMixin(_Base):
     @admin.display(description=_("Emails"))
     def related_mail(self, obj: Model) -> str:
         latest = EmailAttempt.objects.about(obj).order_by("-created_at")
-        mails = [mail for alias in all_databases() for mail in latest.using(alias)[:_MOST_SHOWN]]
+        mails = [m for alias in all_databases() for m in latest.using(alias)[: _MOST_SHOWN + 1]]
         mails.sort(key=attrgetter("created_at"), reverse=True)
         has_pages = self.admin_site.is_registered(EmailAttempt)
         rows = [
             (mail, label(mail), has_pages and admin_url(self.admin_site, "change", mail.pk))
             for mail in mails[:_MOST_SHOWN]
         ]
-        return render_to_string("admin/django_safe_mail/related.html", {"rows": rows})
+        context: dict[str, Any] = {"rows": rows, "is_cut": len(mails) > _MOST_SHOWN}
+        if has_pages and mails:
+            query = {"about": f"{mails[0].about_type}:{mails[0].about_id}"}
+            if mails[0].database != home():
+                query["database"] = mails[0].database
+            context["all_url"] = f"{admin_url(self.admin_site, 'changelist')}?{urlencode(query)}"
+        return render_to_string("admin/django_safe_mail/related.html", context)
 
 
 def _shows_mail(request: HttpRequest, obj: Model | None) -> bool:

@@ -3,37 +3,32 @@
 from django.utils.translation import gettext as _
 
 from ..conf import get_conf
+from ..lifecycle.history import History
 from ..models import EmailAttempt, State, Status
-from ..storage import clock
+from ..models.attempt import UNSENT_STATES
+from ..storage import clock, origin
 from ..templatetags.safe_mail import moment
-from ..worker import transport_state
-from .choices import provider_can_be_asked
+from .choices import is_last_try, may_have_gone
+from .routes import Routes
 
 
-def sentence(attempt: EmailAttempt, *, resent: bool) -> str:
-    if resent:
-        following = _("it has been resent as a new email")
-    elif attempt.state == State.UNCERTAIN:
-        following = _next_in_doubt(attempt)
-    elif attempt.state == State.CLAIMED:
-        following = _("the result should be in by %(time)s") % {
-            "time": moment(attempt.claim_expires_at)
-        }
-    elif attempt.settled_at:
-        following = _("nothing more will be sent")
-    else:
-        following = _next_while_waiting(attempt)
-    return _("%(known)s; %(next)s.") % {"known": _known(attempt), "next": following}
+def sentence(mail: EmailAttempt, history: History, routes: Routes) -> str:
+    parts = {"known": _known(mail), "next": _next(mail, history, routes)}
+    return " ".join([_("%(known)s; %(next)s.") % parts, _of_earlier(mail, history)]).strip()
 
 
-def _known(attempt: EmailAttempt) -> str:
-    taken = {"taken": len(attempt.addresses(Status.ACCEPTED)), "all": len(attempt.recipients)}
-    if taken["taken"] and attempt.addresses(Status.UNKNOWN):
+def _known(mail: EmailAttempt) -> str:
+    taken = {"taken": len(mail.addresses(Status.ACCEPTED)), "all": len(mail.recipients)}
+    if taken["taken"] and mail.addresses(Status.UNKNOWN):
         return _("It went to %(taken)d of %(all)d recipients, and may have gone to more") % taken
-    if attempt.state == State.SENT:
-        return _known_of_sent(attempt) % taken
+    if mail.state == State.SENT:
+        return _known_of_sent(mail) % (taken | {"actor": mail.marked_sent_by or _("someone")})
     if taken["taken"]:
         return _("It has gone to %(taken)d of %(all)d recipients so far") % taken
+    if origin.is_held(mail) and mail.state != State.UNCERTAIN:
+        return _("It was queued in another database, which may have sent it since")
+    if mail.resend_of_id and mail.state in UNSENT_STATES:
+        return _("This resend did not go out")
     return {
         State.RENDERING: _("It has not been built yet, so nobody has it"),
         State.QUEUED: _("It has not been sent yet"),
@@ -43,40 +38,74 @@ def _known(attempt: EmailAttempt) -> str:
         State.EXPIRED: _("It waited too long, and certainly reached nobody"),
         State.CANCELLED: _("It was cancelled, and certainly reached nobody"),
         State.DISMISSED: _("It was closed without knowing whether it went out"),
-    }[State(attempt.state)]
+    }[State(mail.state)]
 
 
-def _known_of_sent(attempt: EmailAttempt) -> str:
-    recipients = attempt.recipients
+def _known_of_sent(mail: EmailAttempt) -> str:
+    recipients = mail.recipients
     if recipients and all(recipient.bounced for recipient in recipients):
         return _("The mail server took it, but it bounced and did not arrive")
+    if recipients and all(r.delivered_at and not r.bounced for r in recipients):
+        return _("It was delivered to the recipient’s mail service")
+    if mail.marked_sent_by is not None:
+        return _("It was marked as sent by %(actor)s, with no clear answer from the mail server")
     if any(recipient.status != Status.ACCEPTED for recipient in recipients):
         return _("The mail server took it for only %(taken)d of %(all)d recipients")
     if any(recipient.bounced for recipient in recipients):
         return _("The mail server took it, but it bounced for some recipients")
-    if recipients and all(recipient.delivered_at for recipient in recipients):
-        return _("It was delivered to the recipient’s mail service")
     return _("It was sent, though there is no word of whether it reached the inbox")
 
 
-def _next_in_doubt(attempt: EmailAttempt) -> str:
-    if attempt.check_at and provider_can_be_asked(attempt):
-        when = moment(max(attempt.check_at, clock.now()))
+def _of_earlier(mail: EmailAttempt, history: History) -> str:
+    if any(map(may_have_gone, history.earlier(mail))):
+        return _("It repeats an earlier email, which may have arrived.")
+    return _("It repeats an earlier email.") if mail.resend_of_id else ""
+
+
+def _next(mail: EmailAttempt, history: History, routes: Routes) -> str:
+    if history.was_resent(mail):
+        return _("it has been resent as a new email")
+    if mail.settled_at:
+        return _("nothing more will be sent")
+    if origin.is_held(mail):
+        return _("it is held until a developer says whether this database was moved or restored")
+    if mail.state == State.UNCERTAIN:
+        return _next_in_doubt(mail, routes)
+    if mail.state == State.CLAIMED:
+        return _("the result should be in by %(time)s") % {"time": moment(mail.claim_expires_at)}
+    return _next_while_waiting(mail, routes)
+
+
+def _next_in_doubt(mail: EmailAttempt, routes: Routes) -> str:
+    if mail.check_at and routes.can_ask_about(mail):
+        when = moment(max(mail.check_at, clock.now()))
         return _("the provider will be asked at about %(time)s") % {"time": when}
-    if (purpose := get_conf().purpose(attempt.purpose)).on_uncertain == "dismiss":
-        when = moment(attempt.doubted_at + purpose.dismiss_after)
+    if (purpose := get_conf().purpose(mail.purpose)).on_uncertain == "dismiss":
+        when = moment(mail.doubted_at + purpose.dismiss_after)
         return _("unless someone decides, it will be dismissed at %(time)s") % {"time": when}
     return _("it waits for someone to decide")
 
 
-def _next_while_waiting(attempt: EmailAttempt) -> str:
-    if attempt.transport not in get_conf().transports:
+def _next_while_waiting(mail: EmailAttempt, routes: Routes) -> str:
+    if mail.transport not in get_conf().transports:
         return _("it cannot go, since its transport is no longer in the settings")
-    transport = transport_state.read(attempt.transport)
-    if transport.paused:
-        return _("it will go once its transport is resumed")
-    if attempt.due_at > clock.now():
-        return _("it will be tried at %(time)s") % {"time": moment(attempt.due_at)}
-    if transport.hold_on(attempt.sender):
-        return _("it will go once the mail server works again")
-    return _("it will go as soon as a worker is free")
+    now, way = clock.now(), routes.way_out(mail)
+    facts = {"time": moment(mail.due_at), "expiry": moment(mail.expires_at), "name": way.transport}
+    if mail.expires_at <= max(mail.due_at, now):
+        text = _("it expires at %(expiry)s, before its next try")
+    elif way.is_paused:
+        text = _("it will go once its transport is resumed, unless it expires at %(expiry)s")
+    elif not way.transport and (mail.tries or mail.due_at <= now):
+        text = _(
+            "it is on hold, and will go by itself once the mail server works again, "
+            "unless it expires at %(expiry)s"
+        )
+    elif mail.due_at > now and is_last_try(mail):
+        text = _("it will be tried for the last time at %(time)s")
+    elif mail.due_at > now:
+        text = _("it will be tried at %(time)s")
+    elif way.hold:
+        text = _("its own transport is on hold, so it will go by “%(name)s”")
+    else:
+        text = _("it will go as soon as a worker is free")
+    return text % facts

@@ -1,10 +1,12 @@
 """A mail's history, in a reviewer's words."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from django.utils.translation import gettext_lazy as _
 
 from ..models import EmailAttempt, Event, EventKind
+from .privacy import is_sensitive
 
 _MOST_EVENTS = 200
 
@@ -14,6 +16,8 @@ _WORDS: dict[str, dict[Any, Any]] = {
         "unknown": _("No clear answer came back."),
         "permanent": _("Refused for good."),
         "temporary": _("Refused for now."),
+        "unexplained": _("Refused, for a reason that may not lie in this email."),
+        "busy": _("The server was busy, and nothing was sent."),
         "fault": _("The server could not be used, and nothing was sent."),
         "not started": _("It was never started."),
     },
@@ -28,6 +32,7 @@ _WORDS: dict[str, dict[Any, Any]] = {
         "bounced": _("Bounced."),
         "complained": _("Reported as spam."),
     },
+    "opened": {"preview": _("Opened the preview."), "eml": _("Downloaded the .eml file.")},
     "content_differed": {True: _("Its content was different.")},
 }
 # In the order in which they happen.
@@ -53,23 +58,31 @@ class Timeline(NamedTuple):
 
 def timeline(attempt: EmailAttempt) -> Timeline:
     latest = list(attempt.events.using(attempt.database).order_by("-pk")[: _MOST_EVENTS + 1])
-    entries = [_entry(event) for event in reversed(latest[:_MOST_EVENTS])]
+    entries = [_entry(event, attempt) for event in reversed(latest[:_MOST_EVENTS])]
     return Timeline(entries, is_cut=len(latest) > _MOST_EVENTS)
 
 
-def _entry(event: Event) -> dict[str, Any]:
+def _entry(event: Event, attempt: EmailAttempt) -> dict[str, Any]:
     detail = event.detail
     went_wrong = detail.get("verdict") != "accepted"
     return {
         "event": event,
         "title": EventKind(event.kind).label,
-        "words": [
-            words[detail[name]] for name, words in _WORDS.items() if detail.get(name) in words
-        ],
+        "words": list(_words(detail, attempt)),
         "phase": _PHASES.get(detail.get("phase")) if went_wrong else None,
         "replies": _replies(detail),
         "timings": _timings(detail.get("timings", {})),
     }
+
+
+def _words(detail: dict[str, Any], attempt: EmailAttempt) -> Iterator[Any]:
+    yield from (words[detail[name]] for name, words in _WORDS.items() if detail.get(name) in words)
+    if "moved_to" in detail:
+        yield _("From “%(moved_from)s” to “%(moved_to)s”.") % detail
+    if (number := detail.get("attachment")) is not None:
+        files = [] if is_sensitive(attempt) else attempt.attachments[number:]
+        name = (files and files[0]["name"]) or number + 1
+        yield _("Downloaded the attachment %(name)s.") % {"name": name}
 
 
 def _timings(seconds: dict[str, float]) -> list[tuple[Any, float]]:

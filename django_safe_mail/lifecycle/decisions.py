@@ -1,147 +1,177 @@
-"""What a person, or the application's own code, can decide about a mail."""
+"""What a person, or the application's own code, can decide about one mail or a batch."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
+from uuid import UUID
 
+from django.db import connections, transaction
+from django.db.models import F, QuerySet
 from django.utils.translation import gettext as _
 
 from ..exceptions import DecisionRefused
-from ..models import EmailAttempt, EventKind, Recipient, State, Status
+from ..models import EmailAttempt, EventKind, State, Status
 from ..models.attempt import UNSENT_STATES, WAITING_STATES
-from ..storage import clock, contents
+from ..storage import clock
 from ..text import one_line
-from . import creation, keys, store
-from .changes import Change, change, close, restate
-from .evidence import reached
-from .handoffs import is_still_valid
+from . import resends, store
+from .changes import Change, change, close
+from .history import History
 from .provider_checks import is_being_replayed
 
-_INHERITED = (
-    *("transport", "purpose", "priority", "marketing", "sensitive", "key"),
-    *("about_type", "about_id", "about_database"),
-    *("subject", "sender", "message_id", "attachments", "format_version", "size", "sha256"),
-)
+BATCH = 500
+"""The most mails to decide on in one call."""
+
+Check = Callable[[EmailAttempt, History], str | None]
+"""Says why a mail must be left as it is, if it must."""
+
+
+class Result(NamedTuple):
+    made: list[Change]
+    refusals: dict[UUID, str]
 
 
 @dataclass(frozen=True)
 class Decision:
     states: Collection[State]
     make: Callable[[EmailAttempt], Change]
-    check: Callable[[EmailAttempt], str | None] = lambda attempt: None
+    check: Check = lambda attempt, history: None
+    prepare: Callable[[Sequence[Change], History], dict[UUID, str]] = lambda changes, history: {}
+    """Runs under the lock, just before the changes are written. It may still refuse some."""
 
-    def objection(self, attempt: EmailAttempt) -> str | None:
+    def objection(self, attempt: EmailAttempt, history: History | None = None) -> str | None:
         """Why this cannot be decided now, if it cannot."""
         if attempt.state not in self.states:
             return wrong_state(attempt)
-        return self.check(attempt)
+        return self.check(attempt, history or History([attempt]))
 
     def __call__(self, attempt: EmailAttempt, *, by: object = "", note: str = "") -> EmailAttempt:
         """Decide on the mail as it is now, and return it. Raises DecisionRefused."""
+        current = list(EmailAttempt.objects.using(attempt.database).filter(pk=attempt.pk))
+        made, refusals = self.apply(current, by=by, note=note)
+        if not made:
+            raise DecisionRefused(refusals.get(attempt.pk) or _("It no longer exists."))
+        return made[0].attempt
 
-        def rule(current: EmailAttempt) -> Change:
-            if objection := self.objection(current):
-                raise DecisionRefused(objection)
-            made = self.make(current).noting(note=one_line(note, 2000))
-            made.actor = one_line(by, 255)
-            return made
+    def apply(
+        self,
+        mails: Sequence[EmailAttempt],
+        *,
+        by: object = "",
+        note: str = "",
+        confirmation: str = "",
+        objection: Check | None = None,
+    ) -> Result:
+        """Decide on a batch in one database. Mail that has been deleted is not in the result.
 
-        if (made := store.revise(attempt, rule)) is None:
-            raise DecisionRefused(_("It no longer exists."))
-        return made.attempt
+        `objection` takes the place of the decision's own, which it must include.
+        """
+        result, objection = Result([], {}), objection or self.objection
+        actor, note = one_line(by, 255), one_line(note, 2000)
+        while mails:
+            # Before any lock is taken, since `still_valid` may be slow.
+            history, changes = History(mails), []
+            for mail in mails:
+                if reason := objection(mail, history):
+                    result.refusals[mail.pk] = reason
+                else:
+                    made = self.make(mail).noting(note=note, confirmation=confirmation)
+                    changes.append(_signed(made, actor))
+            mails = self._write(changes, history, result) if changes else []
+        return result
+
+    def _write(self, changes: list[Change], history: History, result: Result) -> list[EmailAttempt]:
+        """Returns the mail that someone else has changed meanwhile, to be judged again."""
+        table = EmailAttempt.objects.using(changes[0].attempt.database)
+        with transaction.atomic(table.db):
+            mails = lock(table.filter(pk__in=[made.attempt.pk for made in changes]))
+            versions = dict(mails.values_list("pk", "version"))
+            stale = {
+                c.attempt.pk for c in changes if versions.get(c.attempt.pk) != c.attempt.version
+            }
+            if current := [made for made in changes if made.attempt.pk not in stale]:
+                result.refusals.update(self.prepare(current, history))
+                result.made.extend(
+                    store.commit([c for c in current if c.attempt.pk not in result.refusals])
+                )
+            return list(mails.filter(pk__in=stale)) if stale else []
+
+
+def lock(mails: QuerySet[EmailAttempt]) -> QuerySet[EmailAttempt]:
+    """Once what this returns is read, nobody else changes these mails until the commit."""
+    if not connections[mails.db].features.has_select_for_update:
+        # SQLite has one lock, and a transaction that has read first cannot wait for it.
+        EmailAttempt.objects.using(mails.db).filter(pk=UUID(int=0)).update(version=F("version"))
+    return mails.select_for_update().order_by("pk")
 
 
 def wrong_state(attempt: EmailAttempt) -> str:
     return _("Its state is “%(state)s”.") % {"state": State(attempt.state).label}
 
 
+def _signed(made: Change, actor: str) -> Change:
+    made.actor = actor
+    if made.kind == EventKind.MARKED_SENT:
+        made.fields["marked_sent_by"] = actor
+    return made
+
+
 def _mark_sent(attempt: EmailAttempt) -> Change:
-    recipients = restate(attempt.recipients, Status.UNKNOWN, Status.ACCEPTED)
+    recipients = tuple(
+        r._replace(status=Status.ACCEPTED, marked_sent=True) if r.status == Status.UNKNOWN else r
+        for r in attempt.recipients
+    )
     accepted_at = attempt.accepted_at or clock.now()
     return close(
         attempt, EventKind.MARKED_SENT, State.SENT, recipients=recipients, accepted_at=accepted_at
     )
 
 
-def _resend(attempt: EmailAttempt) -> Change:
-    if not is_still_valid(attempt):
-        raise DecisionRefused(_("The application says that it is no longer valid."))
-    now = clock.now()
-    successor = EmailAttempt(
-        **{name: getattr(attempt, name) for name in _INHERITED},
-        state=State.QUEUED if attempt.is_rendered else State.RENDERING,
-        resend_of_id=attempt.pk,
-        recipients=tuple(Recipient(address) for address in unreached_recipients(attempt)),
-        created_at=now,
-        due_at=now,
-        expires_at=creation.expiry(now, attempt.purpose),
-    )
-    if attempt.state == State.UNCERTAIN:
-        made = close(attempt, EventKind.RESENT, State.DISMISSED)
-    else:
-        made = change(attempt, EventKind.RESENT)
-    made.also = partial(_add_successor, attempt, successor)
-    return made.noting(successor=str(successor.pk))
+def _move(transport: str, attempt: EmailAttempt) -> Change:
+    # The old transport's refusals no longer count, but a `send_at` does.
+    due_at = min(attempt.due_at, clock.now()) if attempt.tries else attempt.due_at
+    fields = {"needs_own_transport": False, "refused_at": None, "retries": 0, "due_at": due_at}
+    made = change(attempt, EventKind.MOVED, transport=transport, **fields)
+    return made.noting(moved_from=attempt.transport, moved_to=transport)
 
 
-def _add_successor(original: EmailAttempt, successor: EmailAttempt) -> None:
-    creation.admit(original.database, [creation.Draft(successor, contents.load_one(original))])
-    if original.key and original.state in UNSENT_STATES and original.is_rendered:
-        # The key came free when the original failed. The resend must not leave it so.
-        lineage = list(_lineage(successor))
-        digest = keys.digest_for(original.key, {a for mail in lineage for a in mail.addresses()})
-        holder = keys.reserve(original.database, [keys.Key(digest, successor.pk, "")])[digest]
-        if holder.attempt_id not in [mail.pk for mail in lineage]:
-            raise DecisionRefused(_("Another email with its key has taken its place."))
+def _against_moving(transport: str, attempt: EmailAttempt, history: History) -> str | None:
+    return _("It is on that transport already.") if attempt.transport == transport else None
 
 
-def unreached_recipients(attempt: EmailAttempt) -> list[str]:
-    """Those who are not known to have it, from this mail or from the ones that it repeats."""
-    known = reached(recipient for mail in _lineage(attempt) for recipient in mail.recipients)
-    return [r.address for r in attempt.recipients if r.address not in known and not r.erasing]
-
-
-def _lineage(attempt: EmailAttempt) -> Iterator[EmailAttempt]:
-    """This mail, and then the ones that it repeats."""
-    mails = EmailAttempt.objects.using(attempt.database)
-    earlier: EmailAttempt | None = attempt
-    while earlier:
-        yield earlier
-        earlier = mails.filter(pk=earlier.resend_of_id).first() if earlier.resend_of_id else None
-
-
-def _against_resend(attempt: EmailAttempt) -> str | None:
+def _against_resend(attempt: EmailAttempt, history: History) -> str | None:
+    # A mail can be resent once. If that resend was cancelled, it may be resent itself, or its
+    # recipients could never be reached.
     if attempt.state == State.CANCELLED and not attempt.resend_of_id:
-        return wrong_state(attempt)  # a cancelled resend has used up its original's only one
-    # By its history, since the resend itself may have been deleted.
-    if attempt.events.using(attempt.database).filter(kind=EventKind.RESENT).exists():
-        return _("It has already been resent.")
-    if not unreached_recipients(attempt) and (attempt.is_rendered or attempt.state == State.SENT):
-        return _("Every recipient already has it.")
-    if not attempt.has_content:
-        return _("Its content has been erased.")
-    return _against_closing(attempt)
+        return wrong_state(attempt)
+    return _against_closing(attempt, history) or resends.objection(attempt, history)
 
 
-def _against_closing(attempt: EmailAttempt) -> str | None:
+def _against_closing(attempt: EmailAttempt, history: History) -> str | None:
     if is_being_replayed(attempt):
         return _("The provider is being asked about it right now. Try again in a moment.")
     return None
 
 
-def _against_hurrying(attempt: EmailAttempt) -> str | None:
+def _against_hurrying(attempt: EmailAttempt, history: History) -> str | None:
     if (next_at := attempt.check_at or attempt.due_at) and next_at <= clock.now():
-        return _("That is about to happen already.")
+        return _("It is due already.")
     if attempt.state == State.RENDERING and attempt.build_token:
         return _("It is being built right now.")
-    return _against_closing(attempt)
+    return _against_closing(attempt, history)
+
+
+def move_to(transport: str) -> Decision:
+    return Decision([State.QUEUED], partial(_move, transport), partial(_against_moving, transport))
 
 
 mark_sent = Decision([State.UNCERTAIN], _mark_sent)
 resend = Decision(
     [State.UNCERTAIN, State.DISMISSED, State.SENT, *UNSENT_STATES],
-    _resend,
+    resends.close_original,
     _against_resend,
+    resends.add_successors,
 )
 dismiss = Decision(
     [State.UNCERTAIN],

@@ -7,7 +7,7 @@ from django.utils import formats, timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from ..models import EmailAttempt, State
+from ..models import EmailAttempt, State, Status
 
 register = template.Library()
 
@@ -17,7 +17,7 @@ def moment(value: datetime | None) -> str:
     if value is None:
         return "—"
     local = timezone.localtime(value)
-    return f"{formats.date_format(local)}, {local:%H:%M:%S}"
+    return f"{formats.date_format(local)}, {local:%H:%M:%S %Z}"
 
 
 @register.filter
@@ -39,13 +39,19 @@ def span(seconds: float | None) -> str:
 @register.filter
 def tone(attempt: EmailAttempt) -> str:
     """The class that colours a mail."""
-    return "sm-partly" if _partly_failed(attempt) else f"sm-{attempt.state}"
+    return f"sm-{_condition(attempt)[0]}"
+
+
+def state_words(attempt: EmailAttempt) -> str:
+    return _condition(attempt)[1]
 
 
 @register.filter
 def badge(attempt: EmailAttempt) -> str:
-    words = _("Sent, some failed") if _partly_failed(attempt) else State(attempt.state).label
-    return format_html('<span class="sm-state {}">{}</span>', tone(attempt), words)
+    state = format_html('<span class="sm-state {}">{}</span>', tone(attempt), state_words(attempt))
+    if attempt.resend_of_id:
+        return format_html('{} <span class="sm-state sm-resend">{}</span>', state, _("A resend"))
+    return state
 
 
 @register.filter
@@ -54,5 +60,15 @@ def addressees(attempt: EmailAttempt) -> str:
     return f"{first} +{len(others)}" if others else first
 
 
-def _partly_failed(attempt: EmailAttempt) -> bool:
-    return attempt.state == State.SENT and attempt.has_failures
+def _condition(attempt: EmailAttempt) -> tuple[str, str]:
+    """A plain green "Sent" is only for mail that a server took for everyone."""
+    if attempt.state == State.SENT:
+        if attempt.addresses(Status.UNKNOWN):
+            return "uncertain", _("Sent, some in doubt")
+        if attempt.has_failures and all(recipient.bounced for recipient in attempt.recipients):
+            return "refused", _("Bounced")
+        if attempt.has_failures:
+            return "partly", _("Sent, some failed")
+        if attempt.marked_sent_by is not None:
+            return "marked", _("Marked as sent")
+    return attempt.state, str(State(attempt.state).label)

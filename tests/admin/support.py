@@ -4,9 +4,10 @@ import re
 from email.message import MIMEPart
 from email.mime.image import MIMEImage
 
-from django.core.mail import EmailMultiAlternatives
+from django.core.mail import EmailMultiAlternatives, send_mass_mail
 from django.urls import reverse
 
+from django_safe_mail import mail_options
 from django_safe_mail.lifecycle import evidence, handoffs, store
 from django_safe_mail.transports.types import Evidence
 from tests.support import MODERN, PAT, fresh
@@ -50,6 +51,25 @@ def decide(client, name, *mails, **fields):
     return report(client.post(url("decide", name), {"mails": ids, **fields}, follow=True))
 
 
+def confirm(client, confirmation, **fields):
+    """Submit a confirmation's form as a browser would."""
+    form = confirmation.text.partition('class="sm-form"')[2]
+    hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form)
+    action = html.unescape(re.search(r'action="([^"]*)"', form)[1])
+    given = {name: html.unescape(value) for name, value in hidden}
+    return client.post(action, given | fields, follow=True)
+
+
+def press(client, name, mail):
+    """Follow a decision's button on a mail's page."""
+    return client.get(button(client, name, mail))
+
+
+def button(client, name, mail):
+    page = client.get(url("change", mail.pk)).text
+    return re.search(rf'href="({url("decide", name)}[^"]*)"', page)[1]
+
+
 def report(response):
     messages = re.findall(r'<li class="(?:success|warning)">(.*?)</li>', response.text)
     return list(map(html.unescape, messages))
@@ -59,6 +79,14 @@ def select(client, action, *mails, query="", **fields):
     """Tick mails on the list and run an action on them."""
     form = {"action": action, "_selected_action": [mail.pk for mail in mails], **fields}
     return client.post(url("changelist") + query, form)
+
+
+def mailing(count, key="mailing"):
+    """Queue many mails under one key."""
+    messages = [("News", "Hi.", None, [f"reader{n}@example.com"]) for n in range(count)]
+    with mail_options(key=key) as block:
+        send_mass_mail(messages)
+    return block.queued
 
 
 def end_try(mail, outcome):

@@ -50,6 +50,8 @@ def test_hostile_text_stays_text_on_every_page(make, staff):
         ("q=" + "x" * 5000, 200),
         ("q=%3C%40%C3%A9..%3E", 200),
         ("o=99.x.-1&p=x&all=", 200),
+        ("key=%00&about=%00:&older=x&doubt=x", 200),
+        ("q=%C3%9F(%5B+mailto:+,", 200),
         ("created=never", 302),
         ("created_at__gt=never", 400),
         ("subject=%00", 400),
@@ -68,9 +70,7 @@ def test_what_names_no_mail_is_not_found(make, reviewer):
     for given in ("nonsense", "1", "%00", uuid4()):
         for page in ("change/", "content/", "content/message.eml", "content/0/"):
             assert reviewer.get(f"{emails}{given}/{page}").status_code == 404
-        assert reviewer.get(f"{url('decide', 'resend')}?mails={given}").status_code == 404
-        assert reviewer.get(f"{emails}{given}/delete/").url == "/admin/"
-    assert reviewer.get(url("decide", "resend")).status_code == 404
+        assert reviewer.get(f"{url('decide', 'resend')}?mails={given}").url == emails
     assert reviewer.get(url("decide", "nonsense"), {"mails": mail.pk}).status_code == 404
 
 
@@ -88,6 +88,6 @@ def test_a_forged_selection_is_turned_away(make, reviewer):
 
 def test_a_forged_confirmation_leads_nowhere_else(make, reviewer):
     mail = make()
-    form = {"mails": mail.pk, "note": "a\x00" * 5000, "list_query": "//example.com/\r\n"}
+    form = {"mails": mail.pk, "note": "a\x00" * 5000, "list": "//example.com/\r\n"}
     assert reviewer.post(url("decide", "cancel"), form).url.startswith(url("changelist") + "?%2F")
     assert (state(mail), len(events(mail)[-1].detail["note"])) == ("cancelled", 2000)

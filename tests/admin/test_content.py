@@ -38,7 +38,11 @@ def test_only_the_content_page_has_the_body_and_each_reading_is_recorded(mail, r
     for address in content_urls(mail):
         reviewer.get(address).getvalue()
     assert [event.actor for event in events(mail, "read")] == ["reviewer"] * 3
-    assert "Its content was read by reviewer" in page_of(reviewer, mail)
+    assert reviewer.get(url("attachment", mail.pk, 9)).status_code == 404
+    page = page_of(reviewer, mail)
+    assert page.count("Its content was read by reviewer") == 3
+    for opened in ("Opened the preview.", "the .eml file.", "the attachment invoice.pdf."):
+        assert opened in page
 
 
 def test_downloads_are_exact_and_never_shown_by_the_browser(mail, reviewer):
@@ -85,6 +89,12 @@ def test_signed_mail_downloads_only_as_a_whole(make, reviewer):
 def test_a_body_in_an_unknown_character_set_is_shown_as_far_as_it_can_be():
     raw = b"Content-Type: text/plain; charset=no-such\r\n\r\nHello \xff"
     assert preview.preview(raw).text == "Hello \ufffd"
+
+
+@pytest.mark.parametrize("value", ["pat@", ".NET Group <p@example.com>", "a@b.c, :;<"])
+def test_a_header_that_python_cannot_parse_is_shown(value):
+    raw = f"Reply-To: {value}\r\nSubject: =?utf-8?q?Zo=C3=AB?=\r\n\r\nHi".encode()
+    assert preview.preview(raw).headers == [("Reply-To", value), ("Subject", "Zoë")]
 
 
 def test_one_image_used_over_and_over_cannot_fill_the_memory(make, reviewer, monkeypatch):

@@ -5,7 +5,7 @@ from django.test.utils import CaptureQueriesContext
 from django_safe_mail.models import Content, EmailAttempt
 from tests.support import PAT, events, state
 
-from .support import decide, listed, page_of, select, url, words
+from .support import confirm, decide, listed, page_of, select, url, words
 
 pytestmark = pytest.mark.django_db(databases=["default", "other"])
 
@@ -39,7 +39,7 @@ def test_mail_is_read_decided_and_deleted_where_it_lives(smtp, make, reviewer):
     assert (state(mail), smtp.server.copies(PAT)) == ("dismissed", 1)
     assert [event.kind for event in events(mail)][-2:] == ["read", "resent"]
     assert "See the resend" in page_of(reviewer, mail)
-    select(reviewer, "delete_selected", mail, query="?database=other", post="yes")
+    confirm(reviewer, select(reviewer, "delete_selected", mail, query="?database=other"))
     assert EmailAttempt.objects.using("other").get().state == "sent"
     assert not EmailAttempt.objects.exists()
 

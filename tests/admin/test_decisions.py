@@ -3,11 +3,26 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from django_safe_mail import resend
+from django_safe_mail.actions import set_paused
 from django_safe_mail.admin.choices import CHOICES
 from django_safe_mail.testing import FakeProvider
+from django_safe_mail.transports.types import Fate
 from tests.support import PAT, SAM, at_once, events, fresh, queue, state
 
-from .support import buttons, decide, page_of, url, words
+from .support import (
+    button,
+    buttons,
+    confirm,
+    decide,
+    hear,
+    page_of,
+    press,
+    report,
+    select,
+    url,
+    words,
+)
 
 # The state that each starts from, the state that it leaves, and its event.
 DECISIONS = {
@@ -15,6 +30,7 @@ DECISIONS = {
     "resend": ("uncertain", "dismissed", "resent"),
     "dismiss": ("uncertain", "dismissed", "dismissed"),
     "send-now": ("queued", "queued", "hurried"),
+    "move": ("queued", "queued", "moved"),
     "cancel": ("queued", "cancelled", "cancelled"),
     "send-again": ("refused", "refused", "resent"),
     "ask": ("uncertain", "uncertain", "asked"),
@@ -22,7 +38,9 @@ DECISIONS = {
 
 
 @pytest.fixture
-def mail_for(make, outbox_to):
+def mail_for(make, outbox_to, configure):
+    configure(TRANSPORTS={"backup": {}})
+
     def make_mail(name):
         before = DECISIONS[name][0]
         if before == "queued":
@@ -40,12 +58,14 @@ def mail_for(make, outbox_to):
 def test_a_decision_is_confirmed_recorded_and_made_once(mail_for, reviewer, name):
     mail, choice, (before, after, kind) = mail_for(name), CHOICES[name], DECISIONS[name]
     assert name in buttons(reviewer, mail)
-    assert str(choice.risk) in words(reviewer.get(url("decide", name), {"mails": mail.pk}))
+    confirmation = press(reviewer, name, mail)
+    assert str(choice.risk) in words(confirmation)
     assert (state(mail), events(mail, kind)) == (before, [])
 
-    assert decide(reviewer, name, mail, note="Pat rang") == [f"{choice.label}: done for 1 email."]
-    (second_click,) = decide(reviewer, name, mail)
-    assert second_click.startswith("1 email was skipped.")
+    for _click in range(2):
+        response = confirm(reviewer, confirmation, note="Pat rang", transport="backup")
+        assert report(response) == [f"{choice.label}: done for 1 email."]
+    assert decide(reviewer, name, mail, transport="backup")[0].startswith("1 email was skipped.")
     (event,) = events(mail, kind)
     assert (state(mail), event.actor, event.detail["note"]) == (after, "reviewer", "Pat rang")
     assert "Pat rang" in page_of(reviewer, mail).partition("by reviewer")[2]
@@ -54,7 +74,9 @@ def test_a_decision_is_confirmed_recorded_and_made_once(mail_for, reviewer, name
 @pytest.mark.parametrize("name", CHOICES)
 def test_no_decision_touches_mail_that_is_being_sent(make, reviewer, name):
     mail = make("claimed")
-    assert decide(reviewer, name, mail) == ["1 email was skipped. Its state is “Sending”."]
+    assert decide(reviewer, name, mail, transport="default") == [
+        "1 email was skipped. Its state is “Sending”."
+    ]
     assert [event.kind for event in events(mail)] == ["claimed"]
 
 
@@ -106,6 +128,85 @@ def test_sending_again_reaches_only_those_who_were_refused(smtp, reviewer):
     decide(reviewer, "send-again", mail)
     smtp.deliver()
     assert [arrival.recipients for arrival in smtp.inbox] == [[PAT], [SAM]]
+
+
+def test_sending_again_reaches_those_who_bounced(smtp, make, reviewer):
+    mail = hear(make("sent", to=[PAT, SAM]), SAM, Fate.BOUNCED)
+    confirm(reviewer, press(reviewer, "send-again", mail))
+    smtp.deliver()
+    assert [arrival.recipients for arrival in smtp.inbox] == [[SAM]]
+
+
+def test_sending_a_refused_resend_again_warns_of_the_first(smtp, make, reviewer):
+    smtp.server.will("refuse")
+    again = resend(make("uncertain"))
+    smtp.deliver()
+    page = page_of(reviewer, again)
+    assert "It repeats an earlier email, which may have arrived." in page
+    assert "certainly" not in page
+    assert "an earlier email may have arrived" in words(press(reviewer, "send-again", again))
+
+
+def test_a_button_from_before_a_colleagues_decision_leads_to_no_form(make, reviewer, staff):
+    link = button(reviewer, "resend", mail := make("uncertain"))
+    decide(staff("view", "decide", name="Kim"), "dismiss", mail)
+    response = reviewer.get(link)
+    assert "Last decision: Dismissed by Kim." in words(response)
+    assert "sm-form" not in response.text
+    assert "It has been dismissed by Kim." in words(press(reviewer, "resend", mail))
+
+
+def test_only_a_change_that_matters_stops_a_decision(outbox_to, make, reviewer):
+    outbox = outbox_to(FakeProvider())
+    looked_up, heard_of = (make("uncertain", to=[PAT, SAM]) for _ in range(2))
+    confirmation = select(reviewer, "resend", looked_up, heard_of)
+    outbox.reconcile()
+    hear(heard_of, PAT, Fate.DELIVERED)
+    assert events(looked_up, "looked_up")
+    confirm(reviewer, confirmation)
+    assert (state(looked_up), state(heard_of)) == ("dismissed", "uncertain")
+
+
+def test_signing_in_again_leads_back_to_the_confirmation(make, reviewer):
+    confirmation = select(reviewer, "dismiss", make("uncertain"), make("uncertain"))
+    login = confirm(reviewer.__class__(), confirmation)
+    assert "This applies to 2 emails" in words(reviewer.get(login.context["next"]))
+
+
+def test_a_persons_word_is_shown_as_theirs(make, reviewer):
+    decide(reviewer, "mark-sent", mail := make("uncertain", to=[PAT]))
+    page = page_of(reviewer, mail)
+    assert f"{PAT} Marked as sent by reviewer" in page
+    assert "Accepted —" in page
+    assert "Accepted by the server" not in page
+    assert f"{PAT} Marked as sent" in words(reviewer.get(url("changelist")))
+
+
+def test_send_now_says_when_it_is_the_last_try_and_is_not_offered_in_a_pause(
+    smtp, reviewer, configure
+):
+    configure(RETRY_DELAYS=[600])
+    smtp.server.will("defer")
+    mail = queue()
+    smtp.deliver()
+    assert "will be tried for the last time at" in page_of(reviewer, mail)
+    assert "This is its last try." in words(press(reviewer, "send-now", mail))
+    set_paused("default", True, by="Kim")
+    assert buttons(reviewer, mail) == ["cancel"]
+
+
+def test_moved_mail_goes_at_once_by_its_new_transport(outbox_to, reviewer, configure):
+    configure(TRANSPORTS={"backup": {}})
+    outbox = outbox_to(FakeProvider())
+    outbox.server.will("defer")
+    mail = queue()
+    outbox.deliver()
+    type(mail).objects.update(needs_own_transport=True)
+    confirm(reviewer, press(reviewer, "move", mail), transport="backup")
+    outbox.deliver()
+    assert (state(mail), mail.transport, mail.needs_own_transport) == ("sent", "backup", False)
+    before, after = page_of(reviewer, mail).split("From “default” to “backup”.")
+    assert ("via “default”" in before, "via “backup”" in after) == (True, True)
 
 
 @pytest.mark.django_db(transaction=True)

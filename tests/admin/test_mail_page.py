@@ -85,11 +85,18 @@ def test_a_mail_and_its_resend_link_to_each_other(make, reviewer):
     assert url("change", first.pk) in reviewer.get(url("change", second.pk)).text
 
 
-def test_it_links_to_its_object_without_showing_it(make, reviewer):
+def test_it_links_to_its_object_only_for_those_who_may_open_it(make, reviewer, staff):
     group = Group.objects.create(name="Secret society")
-    html = reviewer.get(url("change", make(about=group).pk)).text
+    address = url("change", make(about=group).pk)
+    assert f"<dd>Group {group.pk}</dd>" in reviewer.get(address).text
+    html = staff("view", "view_group").get(address).text
     assert f'<a href="/admin/auth/group/{group.pk}/change/">Group {group.pk}</a>' in html
     assert group.name not in html
+
+
+def test_times_show_their_zone(make, reviewer, override):
+    override(TIME_ZONE="Asia/Tokyo")
+    assert " JST" in page_of(reviewer, make())
 
 
 def test_an_object_with_no_admin_page_or_no_model_is_only_named(make, reviewer):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from django_safe_mail.storage import clock
@@ -47,13 +49,14 @@ def test_pausing_holds_mail_until_it_is_resumed(smtp, reviewer):
     smtp.deliver()
     assert state(mail) == "queued"
     assert "“default” is paused, so its email waits." in words(reviewer.get(url("changelist")))
-    assert report(press("resume")) == ["“default” is sending again."]
+    assert report(press("resume")) == ["“default” is no longer paused."]
     smtp.deliver()
     assert state(mail) == "sent"
 
 
 def test_only_a_post_for_a_known_transport_pauses(reviewer):
-    assert reviewer.get(url("pause"), {"transport": "default", "pause": ""}).status_code == 405
+    assert reviewer.get(url("pause"), {"transport": "default", "pause": ""}).url == url("overview")
+    assert not transport_state.read("default").paused
     assert reviewer.post(url("pause"), {"transport": "other", "pause": ""}).status_code == 404
 
 
@@ -83,6 +86,46 @@ def test_a_failing_transport_shows_its_error(smtp, overview):
     page = overview()
     assert "“default” has been failing since" in page
     assert "ConnectionRefusedError" in page
+
+
+def test_pause_and_resume_do_not_hide_a_failure(smtp, reviewer):
+    smtp.server.stop()
+    queue()
+    smtp.deliver()
+    for button in ("pause", "resume"):
+        response = reviewer.post(url("pause"), {"transport": "default", button: ""}, follow=True)
+        assert "It still fails: ConnectionRefusedError" in report(response)[0]
+        assert "“default” has been failing since" in words(response)
+
+
+@pytest.mark.parametrize(
+    ("act", "words_shown"),
+    [
+        ("defer", "450 4.2.0"),
+        ("drop", "closed the connection"),
+        ("refuse_account", "from shop@example.com since"),
+    ],
+)
+def test_it_is_red_while_nothing_gets_through_and_no_longer(smtp, reviewer, act, words_shown):
+    def alarms():
+        page = reviewer.get(url("overview")).text
+        return " ".join(re.findall(r'class="sm-alarm".*?</p>', page, re.DOTALL))
+
+    smtp.server.always(act)
+    for _ in range(6):
+        queue()
+    smtp.reconcile()
+    assert words_shown in alarms()
+    smtp.server.always("accept")
+    smtp.advance(100)
+    smtp.reconcile()
+    assert alarms() == ""
+
+
+def test_it_says_that_the_staging_guard_is_on(overview, configure):
+    assert "staging" not in overview()
+    configure(ALLOW_ONLY=["*@corp.example"], REDIRECT_TO="qa@corp.example")
+    assert "get their email: *@corp.example. The rest goes to qa@corp.example" in overview()
 
 
 def test_a_backlog_behind_a_live_worker_is_told_apart(smtp, overview):

@@ -21,12 +21,13 @@ NEEDS = {
     "decide": {"view", "decide"},
     "pause": {"view", "pause"},
     "delete": {"view", "delete"},
+    "delete_selected": {"view", "delete"},
 }
 PATTERNS = {
     str(pattern.name).removeprefix("django_safe_mail_emailattempt_"): pattern
     for pattern in admin.site.get_model_admin(EmailAttempt).urls
 }
-CHANGING = ("decide", "pause", "delete")
+CHANGING = ("decide", "pause", "delete", "delete_selected")
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_every_url_is_for_staff_only(mail, reviewer, django_user_model):
 def test_every_change_needs_a_csrf_token(mail, admin_user):
     client = Client(enforce_csrf_checks=True)
     client.force_login(admin_user)
-    assert [visit(client, view, mail).status_code for view in CHANGING] == [403] * 3
+    assert [visit(client, view, mail).status_code for view in CHANGING] == [403] * 4
 
 
 @pytest.mark.parametrize(

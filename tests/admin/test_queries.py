@@ -3,7 +3,6 @@ from django.contrib.auth.models import Group
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from django_safe_mail.admin import deciding
 from django_safe_mail.lifecycle import store
 from django_safe_mail.models import EventKind, State
 from tests.support import PAT
@@ -19,8 +18,7 @@ def queries(visit):
     return len(captured)
 
 
-def test_no_page_needs_more_queries_for_more_mail(make, admin_client, monkeypatch):
-    monkeypatch.setattr(deciding, "_MOST_LISTED", 1)  # each listed mail is checked on its own
+def test_no_page_needs_more_queries_for_more_mail(make, admin_client):
     group, get = Group.objects.create(), admin_client.get
     mail, settled = make("uncertain", to=[PAT], about=group), [make("sent")]
     review = "?state=uncertain"

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from django.contrib.auth.models import Group, User
 
@@ -33,6 +35,8 @@ def test_an_object_shows_its_own_latest_mail(make, group, admin_client, monkeypa
     assert (shown.count("Newest"), "Oldest" in shown, "Unrelated" in shown) == (1, False, False)
     assert f'href="{EMAILS}{mail.pk}/change/"' in response.text
     assert "django_safe_mail/admin.css" in response.text
+    everything = words(admin_client.get(re.search(r'href="([^"]*)">See all', response.text)[1]))
+    assert ("Oldest" in everything, "Unrelated" in everything) == (True, False)
 
 
 def test_it_joins_fieldsets_and_hides_sensitive_subjects(make, admin_client, configure):

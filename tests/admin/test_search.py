@@ -4,14 +4,14 @@ from django.core.mail import EmailMessage
 from django_safe_mail.admin import search
 from tests.support import PAT, SAM
 
-from .support import hear, listed
+from .support import hear, listed, url
 
 
 @pytest.fixture
 def wanted(make):
     make("sent", subject="Welcome", to=[SAM, f"not.{PAT}.au"], key="welcome-1")
     to = ["Pat <Pat@Example.com>", "info@bücher.example"]
-    mail = make("sent", subject="Your invoice: 100% paid", to=to, key="invoice-42")
+    mail = make("sent", subject="Your invoice: 100% paid, Übersicht", to=to, key="invoice-42")
     return hear(mail, PAT, provider_id="Prov-77.A")
 
 
@@ -22,6 +22,12 @@ def wanted(make):
         " \tPAT@example.COM\u00a0 ",
         f"Pat <{PAT}>",
         "info@bücher.example",
+        f"{PAT},",
+        f"mailto:{PAT}?subject=Hi",
+        f"(invoice {PAT}).",
+        "paid invoice",
+        "übersicht",
+        "ÜBERSICHT your",
         "info@",
         "YOUR INVOICE",
         "%",
@@ -47,6 +53,21 @@ def test_a_message_id_of_the_callers_own_is_found(make, wanted, reviewer):
 
 def test_a_whole_address_matches_no_longer_one(wanted, reviewer):
     assert listed(reviewer, q="at@example.com") == []
+
+
+def test_the_names_in_the_stored_json_match_nothing(wanted, reviewer):
+    assert listed(reviewer, q="address") == []
+
+
+def test_a_search_for_words_says_what_it_left_out(make, wanted, reviewer, monkeypatch):
+    monkeypatch.setattr(search, "LATEST", 1)
+    newer = make(subject="Another invoice")
+    assert listed(reviewer, q="invoice") == [newer]
+    assert (
+        'href="?q=invoice&amp;older=yes"' in reviewer.get(url("changelist"), {"q": "invoice"}).text
+    )
+    assert listed(reviewer, q="invoice", older="yes") == [newer, wanted]
+    assert listed(reviewer, q=PAT) == [wanted]
 
 
 def test_a_blank_search_finds_everything(wanted, reviewer):

@@ -10,9 +10,9 @@ from django_safe_mail.lifecycle import decisions
 from django_safe_mail.models import State
 from django_safe_mail.transports.types import Answer, Fate, Outcome, Verdict
 from django_safe_mail.worker import transport_state
-from tests.support import PAT, SAM
+from tests.support import PAT, SAM, queue
 
-from .support import buttons, end_try, hear, page_of
+from .support import buttons, end_try, hear, listed, page_of, url, words
 
 PAGES = {
     "rendering": ("not been built yet, so nobody has it; it will go as soon as", ["cancel"]),
@@ -59,6 +59,9 @@ def test_doubt_that_outlives_a_dismissal_is_not_passed_off_as_certain(make, revi
     assert mail.state == "sent"
     assert "may have gone to more; nothing more" in page_of(reviewer, mail)
     assert buttons(reviewer, mail) == ["resend"]
+    make("sent")
+    assert listed(reviewer, doubt="yes") == [mail]
+    assert "Sent, some in doubt" in words(reviewer.get(url("changelist")))
 
 
 @pytest.mark.parametrize(
@@ -77,13 +80,26 @@ def test_the_providers_news_is_told(make, reviewer, fates, sentence):
     assert sentence in page_of(reviewer, mail)
 
 
-@pytest.mark.parametrize(
-    ("trouble", "sentence"),
-    [({"paused": True}, "once its transport is resumed"), ({"failures": 1}, "server works again")],
-)
-def test_waiting_mail_names_what_holds_it_up(make, reviewer, trouble, sentence):
-    transport_state.set_fields("default", **trouble)
-    assert sentence in page_of(reviewer, make())
+def test_waiting_mail_says_that_its_transport_is_paused(make, reviewer):
+    transport_state.set_fields("default", paused=True)
+    assert "once its transport is resumed, unless it expires at" in page_of(reviewer, make())
+
+
+def test_held_mail_says_what_holds_it_and_why(smtp, reviewer):
+    smtp.server.always("refuse_account")
+    mails = [queue() for _ in range(5)]
+    smtp.deliver()
+    reply = transport_state.read("default").hold_on(mails[-1].sender).reply
+    page = page_of(reviewer, mails[-1])
+    assert "it is on hold, and will go by itself once the mail server works again" in page
+    assert f"may be a fault of the account or the sender. {reply}" in page
+
+
+def test_no_try_is_promised_after_the_expiry(smtp, reviewer):
+    smtp.server.will("defer")
+    mail = queue(expires_after=30)
+    smtp.deliver()
+    assert "before its next try." in page_of(reviewer, mail)
 
 
 def test_scheduled_mail_can_be_hurried(make, reviewer):
