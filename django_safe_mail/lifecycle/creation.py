@@ -42,8 +42,12 @@ def message_fields(message: FrozenMessage, *, sensitive: bool) -> dict[str, Any]
         "message_id": one_line(fields.message_id, 255),
         "recipients": tuple(Recipient(address) for address in fields.recipients),
         "attachments": [
-            {name: item[name] for name in ("type", "size", "sha256")}
-            | {"name": "" if sensitive else one_line(item["name"] or "", 255)}
+            {
+                "type": item["type"],
+                "size": item["size"],
+                "sha256": item["sha256"],
+                "name": "" if sensitive else one_line(item["name"] or "", 255),
+            }
             for item in fields.attachments
         ],
         "size": len(message.raw),

@@ -33,7 +33,7 @@ def prepare(message: EmailMessage, row: Mapping[str, Any]) -> Prepared:
     """`row` has the mail's columns so far. Raises ValueError if the message cannot be sent."""
     conf = get_conf()
     send_at = row["due_at"] if row["due_at"] > row["created_at"] else None
-    frozen = freeze(message, row["id"], conf.max_size, send_at)
+    frozen = freeze(message, row["id"], conf.max_size, send_at, row["transport"])
     vet(frozen, conf.purpose(row["purpose"]))
     sensitive = row["sensitive"] or carries_credential(message, frozen.fields.extras)
     columns = creation.message_fields(frozen, sensitive=sensitive)

@@ -2,13 +2,18 @@
 
 import json
 import re
-from contextlib import suppress
 from datetime import date, datetime, time
+from functools import lru_cache
 from typing import Any
 
+from django.conf import settings
 from django.core.mail import EmailMessage, EmailMultiAlternatives
 from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
+from django.utils.functional import Promise
+from django.utils.module_loading import import_string
+
+from ..conf import get_conf
 
 _ANYMAIL = frozenset(
     {
@@ -21,31 +26,58 @@ _DJANGO = frozenset(
     {
         *("alternative_subtype", "alternatives", "attachments", "bcc", "body", "cc", "connection"),
         *("content_subtype", "encoding", "extra_headers", "from_email", "mixed_subtype"),
-        *("reply_to", "subject", "to"),
+        *("reply_to", "subject", "to", "_connection", "sent_using", "anymail_status"),
     }
 )
-_CREDENTIAL = re.compile(r"(?:^|_)(?:token|api_?key|secret|password)$|^key$", re.IGNORECASE)
+_SENDGRID = frozenset({"mail_settings", "personalizations", "tracking_settings"})
+"""django-sendgrid-v5 takes objects for these, on a subclass too."""
+_KNOWN_PACKAGES = frozenset({"anymail", "django", "django_safe_mail"})
+_READING_METHODS = ("send_messages", "_send", "build_message_payload")
+_CREDENTIAL = re.compile(r"(?:^|_)(?:token|(?:api|session)_?key|secret|password)$|^key$", re.IGNORECASE)
 
 
-def freeze_extras(message: EmailMessage) -> dict[str, Any]:
+def freeze_extras(message: EmailMessage, transport: str | None) -> tuple[dict[str, Any], list[str]]:
+    """Returns the attributes to store, and the names of those that a backend may miss."""
     extras = {}
-    # On a plain message an added attribute is meant for the backend. A subclass's are its own.
-    if type(message) in (EmailMessage, EmailMultiAlternatives):
-        for name in sorted(vars(message).keys() - _DJANGO - _ANYMAIL):
-            if not name.startswith("_") and not _CREDENTIAL.search(name):
-                with suppress(ValueError):
-                    extras[name] = _as_json(name, getattr(message, name))
-    for name in sorted(_ANYMAIL):
+    present = vars(message).keys() | _added_by(type(message))
+    for name in sorted(present & _ANYMAIL):
         value = getattr(message, name, type)
         if not isinstance(value, type) and not callable(value):  # Anymail's UNSET is a class
             extras[name] = _freeze_time(value) if name == "send_at" else _as_json(name, value)
-    for name in extras.get("esp_extra") or ():
-        if _CREDENTIAL.search(str(name)):
-            raise ValueError(
-                f"esp_extra[{name!r}] is a credential, and the outbox stores none. Give that "
-                "account a transport of its own, and choose it with mail_options(transport=...)."
-            )
-    return extras
+    for name in filter(_CREDENTIAL.search, map(str, extras.get("esp_extra") or ())):
+        raise _is_credential(f"esp_extra[{name!r}]")
+
+    if not (others := sorted(present - _DJANGO - _ANYMAIL)):
+        return extras, []
+    # On a plain message an added attribute is meant for the backend. A subclass also has its
+    # own, such as a request or a template's context, which must not keep it from being sent.
+    is_plain = type(message) in (EmailMessage, EmailMultiAlternatives)
+    may_be_read = transport is not None and _may_read_anything(transport)
+    unstored = []
+    for name in others if is_plain or may_be_read else ():
+        try:
+            extras[name] = _exact_copy(message, name)
+        except ValueError:
+            if may_be_read and (name in _SENDGRID or (is_plain and not name.startswith("_"))):
+                raise
+            unstored.append(name)
+    return extras, unstored if may_be_read else []
+
+
+def personalized_addresses(extras: dict[str, Any]) -> list[str]:
+    """django-sendgrid-v5 sends to these in place of `to`, so they belong to the envelope."""
+    return [
+        person["email"]
+        for personalization in personalizations(extras)
+        for role in ("to", "cc", "bcc")
+        for person in personalization.get(role) or ()
+        if isinstance(person, dict) and "email" in person
+    ]
+
+
+def personalizations(extras: dict[str, Any]) -> list[dict[str, Any]]:
+    given = extras.get("personalizations")
+    return [item for item in given if isinstance(item, dict)] if isinstance(given, list) else []
 
 
 def thaw_extras(extras: dict[str, Any]) -> dict[str, Any]:
@@ -53,6 +85,64 @@ def thaw_extras(extras: dict[str, Any]) -> dict[str, Any]:
     if isinstance(send_at := thawed.get("send_at"), dict):
         thawed["send_at"] = datetime.fromisoformat(send_at["datetime"])
     return thawed
+
+
+@lru_cache(maxsize=256)
+def _added_by(kind: type) -> frozenset[str]:
+    names = set(dir(kind)) - set(dir(EmailMultiAlternatives))
+    return frozenset(name for name in names if not name.startswith("__"))
+
+
+def _may_read_anything(transport: str) -> bool:
+    """False if the transport sends with Django's, Anymail's or our code, whose needs we know."""
+    conf = get_conf().transports.get(transport)
+    mailers = getattr(settings, "MAILERS", None) or {}
+    if conf is None or conf.backend or conf.options:
+        paths = [conf and conf.backend]
+    else:
+        paths = [m.get("BACKEND") for alias, m in mailers.items() if conf.mailer in ("", alias)]
+    return not all(map(_is_known_backend, filter(None, paths)))
+
+
+def _is_known_backend(path: str) -> bool:
+    try:
+        backend = import_string(path)
+    except ImportError:
+        return False  # perhaps only the worker has it
+    methods = filter(None, (getattr(backend, name, None) for name in _READING_METHODS))
+    return all(method.__module__.partition(".")[0] in _KNOWN_PACKAGES for method in methods)
+
+
+def _exact_copy(message: EmailMessage, name: str) -> Any:
+    if _CREDENTIAL.search(name):
+        raise _is_credential(f"The message's {name!r}")
+    try:
+        if name.startswith("_"):
+            raise ValueError("it is private")
+        return _plain(getattr(message, name))
+    except Exception as error:  # a property can raise anything
+        raise ValueError(
+            f"The message's {name!r} cannot be stored: {error}. Its backend may read it, so give "
+            "it as dicts, lists, strings and numbers, or remove it."
+        ) from None
+
+
+def _plain(value: Any) -> Any:
+    """Unlike Django's JSON encoder, it never hands a backend a string in place of a date."""
+    if value is None or isinstance(value, str | int | float | Promise):
+        return _as_json("", value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _plain(item) for key, item in value.items()}
+    raise ValueError(f"JSON cannot hold this {type(value).__name__}")
+
+
+def _is_credential(what: str) -> ValueError:
+    return ValueError(
+        f"{what} is a credential, and the outbox stores none. Give that account a transport "
+        "of its own, and choose it with mail_options(transport=...)."
+    )
 
 
 def _as_json(name: str, value: object) -> Any:

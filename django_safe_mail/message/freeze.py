@@ -2,6 +2,7 @@ import copy
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from email.errors import MessageError
 from email.message import Message
@@ -9,31 +10,36 @@ from email.utils import format_datetime
 from typing import Any
 from uuid import UUID
 
-from django.core.mail import EmailMessage
+from django.core.mail import EmailMessage, EmailMultiAlternatives
 from django.utils.functional import Promise
 
 from ..exceptions import MessageTooLarge
 from ..tracing import current_trace
-from .addresses import envelope_address
-from .extras import freeze_extras
-from .frozen import Fields, FrozenMessage
-from .part_offsets import PieceFinder, read_piece
+from .addresses import encodable, envelope_address
+from .extras import freeze_extras, personalized_addresses
+from .frozen import Attachment, Fields, FrozenMessage
+from .part_offsets import PartFinder, as_bytes, read_part
 from .render import flatten, render
 
 MAX_RECIPIENTS = 10_000
+_MIME_OPTIONS = {"encoding": None, "mixed_subtype": "mixed", "alternative_subtype": "alternative"}
 _HEADER_NAME = re.compile(r"[!-9;-~]+")
 _HOST_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 
 
 def freeze(
-    original: EmailMessage, attempt_id: UUID, max_size: int, send_at: datetime | None = None
+    original: EmailMessage,
+    attempt_id: UUID,
+    max_size: int,
+    send_at: datetime | None = None,
+    transport: str | None = None,
 ) -> FrozenMessage:
     """Render a message once and for all. Raises ValueError for one that cannot be sent."""
     sender = envelope_address(original.from_email) if original.from_email else ""
-    recipients = _envelope(original)
+    extras, unstored = freeze_extras(original, transport)
+    recipients = envelope([*original.recipients(), *personalized_addresses(extras)])
     _check_size(_least_size(original), max_size)
     _check_names(original)
-    extras = freeze_extras(original)
     message = _working_copy(original)
     _add_headers(message, attempt_id, sender, send_at)
     try:
@@ -43,7 +49,7 @@ def freeze(
     _check_size(len(rendered.raw), max_size)
 
     # The plain text of an encrypted message is not ours to keep.
-    pieces = PieceFinder(rendered.raw, rendered.boundary_prefix, may_copy=not rendered.sealed)
+    parts = PartFinder(rendered.raw, rendered.boundary_prefix, may_copy=not rendered.encrypted)
     fields = Fields(
         sender=sender,
         recipients=recipients,
@@ -51,20 +57,27 @@ def freeze(
         sealed=rendered.sealed,
         trace=current_trace(),
         subject=_text(message.subject),
-        from_email=_text(message.from_email),
-        to=[str(address) for address in message.to],
-        cc=[str(address) for address in message.cc],
-        bcc=[str(address) for address in message.bcc],
-        reply_to=[str(address) for address in message.reply_to],
+        from_email=_text(original.from_email),
+        to=[str(address) for address in original.to],
+        cc=[str(address) for address in original.cc],
+        bcc=[str(address) for address in original.bcc],
+        reply_to=[str(address) for address in original.reply_to],
         headers={str(name): _text(value) for name, value in original.extra_headers.items()},
         content_subtype=message.content_subtype,
-        body=pieces.find(_content(message.body)),
+        body=parts.find(_content(message.body)),
         alternatives=[
-            {"type": mimetype, "content": pieces.find(_content(content))}
+            {"type": mimetype, "content": parts.find(_content(content))}
             for content, mimetype in getattr(message, "alternatives", ())
         ],
-        attachments=[_freeze_attachment(item, pieces) for item in message.attachments],
+        attachments=[_freeze_attachment(item, parts) for item in message.attachments],
         extras=extras,
+        unstored=unstored,
+        takes_alternatives=isinstance(original, EmailMultiAlternatives),
+        mime_options={
+            name: str(value)
+            for name, default in _MIME_OPTIONS.items()
+            if (value := getattr(original, name, None)) and value != default
+        },
     )
     return FrozenMessage(rendered.raw, fields)
 
@@ -76,15 +89,15 @@ def content_digest(message: FrozenMessage) -> str:
     essence = [
         [fields.subject, fields.sender, fields.reply_to, fields.extras],
         {k: v for k, v in fields.headers.items() if k.lower() not in ("date", "message-id")},
-        [repr(read_piece(message.raw, body)) for body in bodies],
+        [repr(read_part(message.raw, body)) for body in bodies],
         [(item["name"], item["sha256"]) for item in fields.attachments],
     ]
     return hashlib.sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()
 
 
-def _envelope(message: EmailMessage) -> list[str]:
+def envelope(addresses: Iterable[object]) -> list[str]:
     unique: dict[str, str] = {}
-    for address in map(envelope_address, message.recipients()):
+    for address in map(envelope_address, addresses):
         unique.setdefault(address.lower(), address)
     if len(unique) > MAX_RECIPIENTS:
         raise ValueError(f"The message has {len(unique)} recipients, over {MAX_RECIPIENTS}.")
@@ -121,9 +134,10 @@ def _check_names(message: EmailMessage) -> None:
 
 def _working_copy(original: EmailMessage) -> EmailMessage:
     message = copy.copy(original)
-    vars(message).update(
-        {name: value.copy() for name, value in vars(message).items() if type(value) is list}
-    )
+    for name, value in vars(original).items():
+        if type(value) is list:
+            setattr(message, name, value.copy())  # an override of `message()` may append to it
+    encode_domains(message)
     message.body = _unlazy(message.body) or ""
     message.attachments = [_own_attachment(item) for item in message.attachments]
     message.extra_headers = {
@@ -131,6 +145,12 @@ def _working_copy(original: EmailMessage) -> EmailMessage:
         for name, value in original.extra_headers.items()
     }
     return message
+
+
+def encode_domains(message: EmailMessage) -> None:
+    message.from_email = encodable(message.from_email)
+    for name in ("to", "cc", "reply_to"):
+        setattr(message, name, [encodable(address) for address in getattr(message, name)])
 
 
 def _add_headers(
@@ -157,24 +177,24 @@ def _own_attachment(item: Any) -> Any:
     return _unlazy(name), _unlazy(content), mimetype
 
 
-def _freeze_attachment(item: Any, pieces: PieceFinder) -> dict[str, Any]:
-    described: dict[str, Any]
+def _freeze_attachment(item: Any, parts: PartFinder) -> Attachment:
     if not isinstance(item, Message):
-        name, content = _text(item[0]), _content(item[1])
-        described = {"name": name, "type": item[2]}
-    else:
-        described = {"name": item.get_filename(), "type": item.get_content_type()}
-        if item.is_multipart():
-            described["head"], content = None, _content(item)
-        else:
-            described["head"] = [[name, str(value)] for name, value in item.items()]
-            content = _content(item.get_payload(decode=True) or b"")
-    data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
-    return described | {
-        "size": len(data),
-        "sha256": hashlib.sha256(data).hexdigest(),
-        "content": pieces.find(content),
-    }
+        return _describe(_text(item[0]), item[2], _content(item[1]), parts)
+    name, mimetype = item.get_filename(), item.get_content_type()
+    if item.is_multipart():
+        return {**_describe(name, mimetype, _content(item), parts), "head": None}
+    described = _describe(name, mimetype, _content(item.get_payload(decode=True) or b""), parts)
+    return {**described, "head": [[header, str(value)] for header, value in item.items()]}
+
+
+def _describe(
+    name: str | None, mimetype: str, content: str | bytes, parts: PartFinder
+) -> Attachment:
+    data = as_bytes(content)
+    sha256 = hashlib.sha256(data).hexdigest()
+    return Attachment(
+        name=name, type=mimetype, size=len(data), sha256=sha256, content=parts.find(content)
+    )
 
 
 def _content(value: Any) -> str | bytes:

@@ -1,7 +1,7 @@
 """Python's email policies, without the work that they repeat. The bytes come out the same."""
 
 import email.policy
-from email.headerregistry import HeaderRegistry
+from email.headerregistry import BaseHeader, HeaderRegistry, UnstructuredHeader
 from functools import lru_cache
 from typing import Any
 
@@ -25,13 +25,24 @@ class LegacyPolicy(email.policy.Compat32):
 
 class ModernPolicy(email.policy.EmailPolicy):
     def fold_binary(self, name: str, value: Any) -> bytes:
-        if short := _short_header(name, value):
+        # The text of a parsed address header is not what Python writes: it drops the quotes of
+        # "pat..roe"@example.jp, and all that follows a semicolon.
+        is_structured = isinstance(value, BaseHeader) and not isinstance(value, UnstructuredHeader)
+        if not is_structured and (short := _short_header(name, value)):
             return short
+        if is_structured:
+            return self._fold_once(name, value, id(value))
+        return self._fold_slowly(name, value)
+
+    def _fold_slowly(self, name: str, value: Any, identity: int = 0) -> bytes:
         # Python would fold a long URL or message id into encoded words, which breaks it.
         has_long_word = _is_plain(value) and any(len(word) > 70 for word in value.split())
         if has_long_word and not name.lower().startswith(("subject", "content-")):
             return _LONG_LINES.fold_binary(name, value)
         return super().fold_binary(name, value)
+
+    # By identity, since two headers with equal text may have been written differently.
+    _fold_once = lru_cache(maxsize=256)(_fold_slowly)
 
 
 class _HeaderFactory(HeaderRegistry):

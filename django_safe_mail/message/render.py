@@ -17,12 +17,8 @@ from .policies import QUICK_SMTP, LegacyPolicy, ModernPolicy
 
 _MODERN = django.VERSION >= (6, 0)
 _WRITING_POLICY = ModernPolicy() if _MODERN else LegacyPolicy()
-_SEALED_TYPES = {
-    "multipart/signed",
-    "multipart/encrypted",
-    "application/pkcs7-mime",
-    "application/x-pkcs7-mime",
-}
+_ENCRYPTED_TYPES = {"multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"}
+_SEALED_TYPES = {"multipart/signed", *_ENCRYPTED_TYPES}
 _STOCK_WRITERS = {"email.message", "django.core.mail.message"}
 
 
@@ -32,6 +28,7 @@ class Rendered(NamedTuple):
     boundary_prefix: str
     sealed: bool
     """Signed or encrypted: only these very bytes will do."""
+    encrypted: bool
 
 
 def render(message: EmailMessage) -> Rendered:
@@ -40,14 +37,18 @@ def render(message: EmailMessage) -> Rendered:
     policy = email.policy.SMTP if customised else QUICK_SMTP
     mime: Any = message.message(policy=policy) if wants_policy else message.message()
     prefix = f"=_{secrets.token_hex(11)}"
-    sealed = _is_sealed(mime)
+    types = {part.get_content_type() for part in mime.walk()}
     if type(mime).as_bytes.__module__ not in _STOCK_WRITERS:
         raw = mime.as_bytes() if _MODERN else mime.as_bytes(linesep="\r\n")
+    elif types & _SEALED_TYPES or "DKIM-Signature" in mime:
+        raw = flatten(mime, mime.policy)  # no short cuts with bytes that someone has signed
     else:
         _set_boundaries(mime, prefix)
-        raw = flatten(mime, mime.policy if sealed else _WRITING_POLICY)
-    sealed = sealed or (customised and b"\n-----BEGIN PGP " in raw)
-    return Rendered(raw, str(mime["Message-ID"] or "").strip(), prefix, sealed)
+        raw = flatten(mime, _WRITING_POLICY)
+    inline_pgp = customised and b"\n-----BEGIN PGP " in raw
+    sealed = inline_pgp or (bool(types & _SEALED_TYPES) and _is_sealed(mime))
+    encrypted = inline_pgp or (sealed and bool(types & _ENCRYPTED_TYPES))
+    return Rendered(raw, str(mime["Message-ID"] or "").strip(), prefix, sealed, encrypted)
 
 
 def flatten(mime: Message, policy: Any) -> bytes:
@@ -62,6 +63,7 @@ def _takes_policy(method: Callable[..., Any]) -> bool:
 
 
 def _is_sealed(part: Any) -> bool:
+    """A signed mail that is merely attached does not count."""
     kind = part.get_content_type()
     if kind.startswith("multipart/") and part.is_multipart() and kind not in _SEALED_TYPES:
         return any(map(_is_sealed, part.get_payload()))
@@ -71,8 +73,9 @@ def _is_sealed(part: Any) -> bool:
 def _set_boundaries(mime: Message, prefix: str) -> None:
     # Left to itself, the generator compiles a new pattern and searches the body for each one.
     for number, part in enumerate(mime.walk()):
-        if part.is_multipart() and part.get_content_maintype() == "multipart":
-            part.set_boundary(part.get_boundary() or f"{prefix}.{number}_")
+        is_multipart = part.is_multipart() and part.get_content_maintype() == "multipart"
+        if is_multipart and not part.get_boundary():
+            part.set_boundary(f"{prefix}.{number}_")
 
 
 class _Writer(BytesGenerator):

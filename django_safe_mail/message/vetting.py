@@ -7,9 +7,10 @@ from io import BytesIO
 
 from ..conf import Purpose
 from .frozen import FrozenMessage
-from .part_offsets import read_piece
+from .part_offsets import as_bytes, read_part
 
 _PDF_TRAILER_WITHIN = 1024  # bytes from the end, as PDF readers allow
+_PDF_WHITE_SPACE = b"\0\t\n\f\r "  # scanners pad a file to a whole block with it
 
 
 def vet(message: FrozenMessage, purpose: Purpose) -> None:
@@ -39,12 +40,11 @@ def _require_whole_attachments(message: FrozenMessage) -> None:
             raise ValueError(f"The attachment {item['name']!r} is empty.")
         if message.fields.sealed:
             continue
-        content = read_piece(message.raw, item["content"])
-        data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
+        data = as_bytes(read_part(message.raw, item["content"]))
         name, kind = (item["name"] or "").lower(), item["type"].lower()
         is_pdf = data.startswith(b"%PDF-") or name.endswith(".pdf") or kind == "application/pdf"
         is_zip = data.startswith(b"PK\3\4") or name.endswith(".zip") or kind == "application/zip"
-        if is_pdf and b"%%EOF" not in data[-_PDF_TRAILER_WITHIN:]:
+        if is_pdf and b"%%EOF" not in data.rstrip(_PDF_WHITE_SPACE)[-_PDF_TRAILER_WITHIN:]:
             raise ValueError(f"The attachment {item['name']!r} is a truncated PDF.")
         if is_zip and not _opens_as_zip(data):
             raise ValueError(f"The attachment {item['name']!r} is a truncated zip file.")

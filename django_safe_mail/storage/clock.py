@@ -1,6 +1,7 @@
 """The database's clock, which all machines share. It is read now and then, not for each use."""
 
 import math
+import sys
 import time
 from datetime import UTC, datetime
 
@@ -29,9 +30,19 @@ def start_of_today() -> datetime:
 
 
 def seconds() -> float:
+    if _is_set_by_test():
+        return datetime.now(UTC).timestamp()
     if not 0 <= time.monotonic() - _read_at < _READ_EVERY:
         _read_clock()
     return time.time() if _offset is None else time.monotonic() + _offset
+
+
+def _is_set_by_test() -> bool:
+    """The database knows nothing of freezegun or time-machine."""
+    if time.time.__module__ == "freezegun.api":
+        return True
+    time_machine = sys.modules.get("time_machine")
+    return time_machine is not None and time_machine.escape_hatch.is_travelling()
 
 
 def _read_clock() -> None:
