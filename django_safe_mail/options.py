@@ -54,6 +54,8 @@ class Block:
     queued: "list[EmailAttempt]" = field(default_factory=list)
     suppressed: "list[EmailAttempt]" = field(default_factory=list)
     content_by_key: dict[str, str] = field(default_factory=dict, repr=False)
+    is_visible: bool = field(default=True, repr=False)
+    """False outside any `mail_options()`, where nobody could read the lists."""
 
     def report(self, queued: "list[EmailAttempt]", suppressed: "list[EmailAttempt]") -> None:
         self.queued += queued
@@ -66,7 +68,7 @@ _current: ContextVar[Block | None] = ContextVar("safe_mail_options", default=Non
 
 
 def current_block() -> Block:
-    return _current.get() or Block()
+    return _current.get() or Block(is_visible=False)
 
 
 @contextmanager

@@ -1,14 +1,19 @@
 """New mail."""
 
+import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
+from uuid import UUID
 
+from django.db import Error as DatabaseError
 from django.db import connections, transaction
 
+from .. import signals
 from ..announcements import announce_new
 from ..conf import get_conf
+from ..logs import log_failure, logger
 from ..message.frozen import FrozenMessage
 from ..models import EmailAttempt, Event, EventKind, Recipient, SearchTerm
 from ..storage import contents, origin, sql
@@ -55,8 +60,13 @@ def message_fields(message: FrozenMessage, *, sensitive: bool) -> dict[str, Any]
     }
 
 
-def admit(database: str, drafts: Sequence[Draft]) -> tuple[list[EmailAttempt], list[EmailAttempt]]:
-    """Call it in a transaction. Returns the new mail, and the holders of keys that were spent."""
+def admit(
+    database: str, drafts: Sequence[Draft], *, keep_in_memory: bool = True
+) -> tuple[list[EmailAttempt], list[EmailAttempt]]:
+    """Call it in a transaction. Returns the new mail, and the holders of keys that were spent.
+
+    Without `keep_in_memory`, as for a large batch, the rows are read back to be announced.
+    """
     wanted = [draft.key for draft in drafts if draft.key]
     holders = keys.reserve(database, wanted) if wanted else {}
     fresh, duplicates = [], []
@@ -66,8 +76,20 @@ def admit(database: str, drafts: Sequence[Draft]) -> tuple[list[EmailAttempt], l
         else:
             fresh.append(draft)
     queued = _insert(database, fresh)
-    transaction.on_commit(partial(announce_new, queued), using=database)
+    if keep_in_memory:
+        transaction.on_commit(partial(announce_new, queued), using=database)
+    else:
+        ids = [attempt.pk for attempt in queued]
+        transaction.on_commit(partial(_announce_stored, database, ids), using=database)
     return queued, suppress(database, duplicates)
+
+
+def _announce_stored(database: str, ids: list[UUID]) -> None:
+    if signals.queued.has_listeners(EmailAttempt) or logger.isEnabledFor(logging.INFO):
+        try:
+            announce_new(EmailAttempt.objects.using(database).filter(pk__in=ids))
+        except DatabaseError as error:  # the mail is committed, so the caller must not try again
+            log_failure("Announcing new mail", error)
 
 
 def suppress(database: str, duplicates: Sequence[tuple[Draft, keys.Key]]) -> list[EmailAttempt]:

@@ -9,6 +9,7 @@ from ..conf import DEFAULT_TRANSPORT, get_conf
 from ..message.credentials import carries_credential
 from ..message.freeze import freeze
 from ..message.frozen import FrozenMessage
+from ..message.unsubscribe import with_unsubscribe_headers
 from ..message.vetting import vet
 from ..models import EmailAttempt
 from ..storage import clock
@@ -33,6 +34,7 @@ def prepare(message: EmailMessage, row: Mapping[str, Any]) -> Prepared:
     """`row` has the mail's columns so far. Raises ValueError if the message cannot be sent."""
     conf = get_conf()
     send_at = row["due_at"] if row["due_at"] > row["created_at"] else None
+    message = with_unsubscribe_headers(message, row["purpose"])
     frozen = freeze(message, row["id"], conf.max_size, send_at, row["transport"])
     vet(frozen, conf.purpose(row["purpose"]))
     sensitive = row["sensitive"] or carries_credential(message, frozen.fields.extras)

@@ -33,7 +33,9 @@ _SENDGRID = frozenset({"mail_settings", "personalizations", "tracking_settings"}
 """django-sendgrid-v5 takes objects for these, on a subclass too."""
 _KNOWN_PACKAGES = frozenset({"anymail", "django", "django_safe_mail"})
 _READING_METHODS = ("send_messages", "_send", "build_message_payload")
-_CREDENTIAL = re.compile(r"(?:^|_)(?:token|(?:api|session)_?key|secret|password)$|^key$", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    r"(?:^|_)(?:token|(?:api|session)_?key|secret|password)$|^key$", re.IGNORECASE
+)
 
 
 def freeze_extras(message: EmailMessage, transport: str | None) -> tuple[dict[str, Any], list[str]]:
@@ -53,6 +55,8 @@ def freeze_extras(message: EmailMessage, transport: str | None) -> tuple[dict[st
     # own, such as a request or a template's context, which must not keep it from being sent.
     is_plain = type(message) in (EmailMessage, EmailMultiAlternatives)
     may_be_read = transport is not None and _may_read_anything(transport)
+    if not may_be_read:
+        others = [name for name in others if name not in _SENDGRID]
     unstored = []
     for name in others if is_plain or may_be_read else ():
         try:
@@ -62,6 +66,10 @@ def freeze_extras(message: EmailMessage, transport: str | None) -> tuple[dict[st
                 raise
             unstored.append(name)
     return extras, unstored if may_be_read else []
+
+
+def has_recipients(message: EmailMessage) -> bool:
+    return bool(message.recipients() or getattr(message, "personalizations", None))
 
 
 def personalized_addresses(extras: dict[str, Any]) -> list[str]:

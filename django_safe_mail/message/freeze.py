@@ -38,6 +38,8 @@ def freeze(
     sender = envelope_address(original.from_email) if original.from_email else ""
     extras, unstored = freeze_extras(original, transport)
     recipients = envelope([*original.recipients(), *personalized_addresses(extras)])
+    if not recipients:
+        raise ValueError("The message has no recipients.")
     _check_size(_least_size(original), max_size)
     _check_names(original)
     message = _working_copy(original)

@@ -64,7 +64,7 @@ def read_part(raw: bytes, part: PartOffsets) -> str | bytes:
     return content.decode(errors="surrogatepass") if part["text"] else content
 
 
-read_piece = read_part
+read_piece, Piece = read_part, PartOffsets
 
 
 def as_bytes(content: str | bytes) -> bytes:

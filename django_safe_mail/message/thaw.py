@@ -90,6 +90,8 @@ class ThawedMessage(EmailMessage):
                     for person in item[role] or ()
                     if envelope_address(person["email"]).lower() in wanted
                 ]
+            if not item.get("to") and (item.get("cc") or item.get("bcc")):
+                raise ValueError("A personalization cannot go to its Cc or Bcc alone.")
         self.personalizations = [item for item in items if item.get("to")]
         if not self.personalizations:
             del self.personalizations

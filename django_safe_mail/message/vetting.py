@@ -30,7 +30,8 @@ def _require_one_click_unsubscribe(message: FrozenMessage) -> None:
         if not has_link or post != "list-unsubscribe=one-click":
             raise ValueError(
                 "Marketing mail needs the headers 'List-Unsubscribe: <https://...>' and "
-                "'List-Unsubscribe-Post: List-Unsubscribe=One-Click' (RFC 8058)."
+                "'List-Unsubscribe-Post: List-Unsubscribe=One-Click' (RFC 8058). Mail to one "
+                'recipient gets them by itself once a URLconf includes "django_safe_mail.urls".'
             )
 
 

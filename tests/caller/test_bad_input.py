@@ -1,15 +1,20 @@
+import asyncio
 import zlib
 from decimal import Decimal
 
 import pytest
 from django.contrib.auth.models import Group
+from django.core.exceptions import SynchronousOnlyOperation
 from django.core.mail import EmailMessage, get_connection, send_mail, send_mass_mail
 from django.db import connection, transaction
 
+from django_safe_mail import send_later
 from django_safe_mail.backends import OutboxBackend
+from django_safe_mail.conf import get_conf
 from django_safe_mail.message import freeze
 from django_safe_mail.models import Content, EmailAttempt
 from tests.support import PAT, allows_deprecated, queue, queue_message, state
+from tests.support.builders import report
 
 pytestmark = allows_deprecated
 
@@ -105,6 +110,24 @@ def test_an_account_given_in_the_call_is_an_error(smtp):
     assert "s3cret" not in str(raised.value)
     with pytest.raises(ValueError, match="host"):
         OutboxBackend(host="smtp.example.com")
+    assert not EmailAttempt.objects.exists()
+
+
+def test_a_timeout_or_the_transports_own_account_in_the_call_is_no_error(smtp):
+    own = get_conf().transports["default"].options
+    backend = OutboxBackend(timeout=10, host=own["host"], port=str(own["port"]), username="")
+    assert backend.send_messages([message()]) == 1
+    with pytest.raises(ValueError, match="with port given"):
+        OutboxBackend(host=own["host"], port=1)
+
+
+@pytest.mark.parametrize("send", [message().send, lambda: send_later(report)])
+def test_async_code_is_shown_sync_to_async(smtp, send):
+    async def view():
+        send()
+
+    with pytest.raises(SynchronousOnlyOperation, match=r"sync_to_async\(send_mail\)"):
+        asyncio.run(view())
     assert not EmailAttempt.objects.exists()
 
 

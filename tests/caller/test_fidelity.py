@@ -2,7 +2,9 @@
 
 import copy
 import email.policy
+import hashlib
 import socket
+import zlib
 from email.message import MIMEPart
 from email.mime.image import MIMEImage
 from email.mime.multipart import MIMEMultipart
@@ -20,12 +22,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_safe_mail.conf import get_conf
-from django_safe_mail.models import EmailAttempt
+from django_safe_mail.models import Content, EmailAttempt
 from django_safe_mail.storage import contents
 from tests.support import MODERN, PAT, SAM, allows_deprecated, queue, queue_message, state
 
 pytestmark = allows_deprecated
 
+FORMAT_1_SHA256 = "a57b46d0328ded832edca4dac14904cd83aae9bf5dda7c4134a7f4f13d3ccd33"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 
 
@@ -42,6 +45,12 @@ def tree(part):
     return headers, parameters, part.get_payload(decode=True)
 
 
+def address_lines(raw):
+    """As written, since parsing them drops quotes and whatever follows a defect."""
+    head = email.message_from_bytes(raw)
+    return [" ".join(head.get(name, "").split()) for name in ("From", "To", "Cc", "Reply-To")]
+
+
 def assert_same_as_direct(smtp, make):
     options = get_conf().transports["default"].options
     alias = {"alias": "direct"} if hasattr(django_mail, "mailers") else {}
@@ -51,6 +60,7 @@ def assert_same_as_direct(smtp, make):
     direct, ours = smtp.inbox
     assert (ours.sender, ours.recipients) == (direct.sender, direct.recipients)
     assert tree(ours.message) == tree(direct.message)
+    assert address_lines(ours.content) == address_lines(direct.content)
     return ours
 
 
@@ -110,6 +120,8 @@ CASES = {
     "a large attachment": lambda: message(attach=[("big.bin", PNG * 3000)]),
     "attached mail": lambda: message(attach=[("m.eml", message("Inner"), "message/rfc822")]),
     "attached parts": lambda: message(attach=[(nested_parts(),)]),
+    "a quoted local part": lambda: message(to=['"pat..roe"@example.jp']),
+    "a semicolon in Reply-To": lambda: message(reply_to=["a@example.com;b@example.com"]),
     "only Bcc": lambda: message(to=[], bcc=[SAM], body=""),
 }
 
@@ -123,9 +135,15 @@ words = st.text(st.characters(exclude_categories=["Cs", "Cc", "Zl", "Zp"]), max_
 texts = st.lists(words | st.sampled_from([".", "\n", "\r\n", "\r", "From ", "x" * 999])).map(
     "".join
 )
+RFC822 = st.just("message/rfc822")
 names = st.text("aZ é予-", min_size=1, max_size=40).map(lambda name: f"f{name}.dat")
 files = st.tuples(names, st.binary(), st.just("application/pdf")) | st.tuples(
     names, texts, st.just("text/csv")
+)
+inner_mails = st.recursive(
+    st.builds(message, words, texts, attach=st.lists(files, max_size=1)),
+    lambda inner: st.builds(message, attach=st.tuples(st.tuples(names, inner, RFC822))),
+    max_leaves=2,
 )
 messages = st.fixed_dictionaries(
     {
@@ -144,6 +162,16 @@ def test_generated_messages_arrive_as_a_direct_send_does(smtp):
     def check(parts):
         smtp.inbox.clear()
         assert_same_as_direct(smtp, lambda: message(**parts))
+
+    check()
+
+
+def test_generated_nested_messages_arrive_as_a_direct_send_does(smtp):
+    @given(st.lists(st.tuples(names, inner_mails, RFC822), min_size=1, max_size=2))
+    @settings(max_examples=15)
+    def check(attached):
+        smtp.inbox.clear()
+        assert_same_as_direct(smtp, lambda: message(attach=attached))
 
     check()
 
@@ -247,14 +275,33 @@ def test_djangos_shortcuts_return_their_counts(smtp):
     assert sorted(arrival.subject for arrival in smtp.inbox) == ["One", "Three", "Two"]
 
 
-@pytest.mark.django_db
-def test_mail_stored_under_django_5_2_is_delivered(smtp):
-    stored = Path(__file__).with_name("form-1.json")
-    call_command("loaddata", stored, verbosity=0)
-    mail = EmailAttempt.objects.get()
-    EmailAttempt.objects.update(due_at=queue(SAM).due_at, expires_at="2999-01-01T00:00Z")
+def store_format_1():
+    """A mail whose content is what the first release stored, under Django 5.2."""
+    mail = queue()
+    Content.objects.update(data=Path(__file__).with_name("format-1.bin").read_bytes())
+    EmailAttempt.objects.update(sha256=FORMAT_1_SHA256)
+    return mail
+
+
+def test_format_1_is_delivered_byte_for_byte(smtp):
+    mail = store_format_1()
     smtp.deliver()
-    (arrival,) = (arrival for arrival in smtp.inbox if PAT in arrival.recipients)
     assert state(mail) == "sent"
-    assert arrival.content == contents.message_of(mail).raw
-    assert [part.get_filename() for part in arrival.message.iter_attachments()] == [None, "é.csv"]
+    assert hashlib.sha256(smtp.inbox[0].content).hexdigest() == FORMAT_1_SHA256
+
+
+def test_format_1_reaches_a_backend_that_reads_attributes(outbox_in_memory):
+    store_format_1()
+    call_command("reconcile_emails")
+    (got,) = django_mail.outbox
+    assert (got.subject, got.to, len(got.alternatives)) == ("Réservation", [PAT], 1)
+    assert got.attachments[0].get_payload(decode=True) == PNG
+    assert got.attachments[1] == ("é.csv", "a,b\n", "text/csv")
+
+
+def test_fields_of_a_newer_release_are_passed_over(smtp):
+    mail = queue()
+    packed = contents.load_one(mail).replace(b"{", b'{"novel":1,', 1)
+    Content.objects.update(data=zlib.compress(packed))
+    smtp.deliver()
+    assert state(mail) == "sent"

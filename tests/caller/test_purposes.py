@@ -138,6 +138,7 @@ PDF, ZIP = b"%PDF-1.7\n" + b"x" * 3000 + b"\n%%EOF\n", zipped(b"x" * 3000)
     [
         ("a.txt", b"", "empty"),
         ("a.pdf", PDF[:-10], "truncated PDF"),
+        ("a.pdf", PDF[:-10] + bytes(4096), "truncated PDF"),
         ("A.PDF", b"<html>Error</html>", "truncated PDF"),
         ("a.xlsx", ZIP[:-10], "truncated zip"),
         ("a.zip", zipped(ZIP)[:-60], "truncated zip"),
@@ -145,7 +146,7 @@ PDF, ZIP = b"%PDF-1.7\n" + b"x" * 3000 + b"\n%%EOF\n", zipped(b"x" * 3000)
 )
 def test_check_attachments_refuses_broken_files(smtp, configure, name, content, cause):
     configure(PURPOSES={"report": {"check_attachments": True}})
-    whole = [("a.pdf", PDF), ("a.zip", ZIP), ("a.csv", "a,b\n")]
+    whole = [("a.pdf", PDF), ("padded.pdf", PDF + bytes(4096)), ("a.zip", ZIP), ("a.csv", "a,b\n")]
     assert queue_message(EmailMessage(to=[PAT], attachments=whole), purpose="report")
     with pytest.raises(ValueError, match=cause):
         queue_message(EmailMessage(to=[PAT], attachments=[(name, content)]), purpose="report")

@@ -1,0 +1,30 @@
+"""In a project's tests, the clock that the test sets is the outbox's too."""
+
+from datetime import UTC, datetime, timedelta
+
+import freezegun
+import pytest
+import time_machine
+
+from django_safe_mail import send_later
+from tests.support import fresh, queue, state
+from tests.support.builders import report
+
+CLOCKS = {
+    "freezegun": freezegun.freeze_time,
+    "time-machine": lambda at: time_machine.travel(at, tick=False),
+}
+
+
+@pytest.mark.parametrize("year", [2020, 2060])
+@pytest.mark.parametrize("stopped_at", CLOCKS.values(), ids=CLOCKS)
+def test_scheduled_mail_waits_for_the_tests_clock(smtp, stopped_at, year):
+    start = datetime(year, 1, 1, tzinfo=UTC)
+    with stopped_at(start) as clock:
+        now, later, built = queue(), queue(send_at=start + timedelta(days=1)), send_later(report)
+        smtp.deliver()
+        assert [state(mail) for mail in (now, later, built)] == ["sent", "queued", "sent"]
+        clock.move_to(start + timedelta(days=1))
+        smtp.reconcile()
+    assert (fresh(later).created_at, later.accepted_at) == (start, start + timedelta(days=1))
+    assert len(smtp.inbox) == 3
