@@ -46,7 +46,7 @@ class ThawedMessage(EmailMessage):
             setattr(self, name, copy.copy(getattr(fields, name)))
         self.extra_headers = dict(fields.headers)
         self.body = read_part(raw, fields.body)  # type: ignore[assignment]
-        if fields.alternatives:
+        if fields.takes_alternatives or fields.alternatives:
             self.alternatives = [
                 EmailAlternative(read_part(raw, item["content"]), item["type"])
                 for item in fields.alternatives

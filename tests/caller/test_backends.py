@@ -259,6 +259,7 @@ def with_attributes(kind=EmailMessage, **attributes):
 
 EACH_ALONE = [{"to": [{"email": PAT}]}, {"to": [{"email": SAM}]}]
 FOR_SENDGRID = {
+    "text and HTML": lambda: message(alternatives=[("<p>Hi.</p>", "text/html")]),
     "only HTML": lambda: with_attributes(content_subtype="html"),
     "a flag": lambda: with_attributes(make_private=True, asm={"group_id": 1}, send_at=2**31),
     "a subclass": lambda: with_attributes(Private, request=object()),

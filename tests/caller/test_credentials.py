@@ -22,6 +22,11 @@ from tests.support import PAT, allows_deprecated, events, fresh, queue, queue_me
 pytestmark = allows_deprecated
 
 
+@pytest.fixture(autouse=True)
+def no_rate_limits(override):
+    override(ACCOUNT_RATE_LIMITS=False)
+
+
 @pytest.fixture
 def user(django_user_model):
     return django_user_model.objects.create_user("pat", PAT, "forgotten")
