@@ -46,11 +46,10 @@ class ThawedMessage(EmailMessage):
             setattr(self, name, copy.copy(getattr(fields, name)))
         self.extra_headers = dict(fields.headers)
         self.body = read_part(raw, fields.body)  # type: ignore[assignment]
-        if fields.takes_alternatives or fields.alternatives:
-            self.alternatives = [
-                EmailAlternative(read_part(raw, item["content"]), item["type"])
-                for item in fields.alternatives
-            ]
+        self.alternatives = [
+            EmailAlternative(read_part(raw, item["content"]), item["type"])
+            for item in fields.alternatives
+        ]
         self.attachments = [_thaw_attachment(raw, item) for item in fields.attachments]
         self._frozen, self._unstored = frozen, fields.unstored
         self._as_thawed = self._read(_HEADERS), self._read(_CONTENT)
