@@ -75,7 +75,7 @@ def run_in_new_project(folder, sample, *command):
 
 def test_the_pytest_sample(tmp_path):
     output = run_in_new_project(tmp_path, PYTEST_SAMPLE, "pytest", "-p", "pytest_django.plugin")
-    assert "2 passed" in output
+    assert "3 passed" in output
 
 
 def test_the_testcase_sample(tmp_path):

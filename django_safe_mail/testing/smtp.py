@@ -10,6 +10,8 @@ from .script import Arrival, ScriptedServer
 
 class _Session(SMTP):
     line_length_limit = 2**20
+    is_spent = False
+    """The client is about to hang up, so an envelope that it has sent ahead must use no act."""
 
 
 class FlakySmtpServer(ScriptedServer):
@@ -69,8 +71,10 @@ class FlakySmtpServer(ScriptedServer):
         return [*replies[:-1], *["250-PIPELINING"] * self._pipelining, replies[-1]]
 
     async def handle_RCPT(
-        self, smtp: SMTP, session: Any, envelope: Any, address: str, options: list[str]
+        self, smtp: _Session, session: Any, envelope: Any, address: str, options: list[str]
     ) -> str:
+        if smtp.is_spent:
+            return "421 4.3.0 Closing"
         act = self.next_act(address)
         if act == "refuse":
             return f"550 5.1.1 <{address}>: no such user"
@@ -83,6 +87,7 @@ class FlakySmtpServer(ScriptedServer):
 
     async def handle_DATA(self, smtp: Any, session: Any, envelope: Any) -> str:
         act = getattr(envelope, "act", "accept")
+        smtp.is_spent = act != "accept"
         if act == "refuse_account":
             return "554 Sending is suspended for this account"
         if act != "drop":

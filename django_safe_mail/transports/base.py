@@ -60,7 +60,7 @@ class Transport:
             self._connect(deadline)
         except Exception as error:
             self.close()
-            return Outcome(Verdict.FAULT, "connect", self.redact(describe(error)))
+            return Outcome(Verdict.FAULT, "connect", self.redact(self._describe(error)))
         return None
 
     def send(self, handoff: Handoff) -> Outcome:
@@ -120,6 +120,10 @@ class Transport:
 
     def _connect(self, deadline: float) -> None:
         self.backend.open()
+
+    def _describe(self, error: Exception) -> str:
+        """Why it could not connect."""
+        return describe(error)
 
     def _send(self, handoff: Handoff) -> Outcome:
         raise NotImplementedError

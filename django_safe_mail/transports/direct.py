@@ -15,11 +15,14 @@ _LONGEST_WAIT = 15  # a request may be waiting
 
 def send_directly(message: EmailMessage, conf: TransportConf) -> Outcome:
     """One try, with no record of it."""
-    frozen = freeze(message, message_id := uuid4(), get_conf().max_size)
-    deadline = time.monotonic() + min(conf.timeout.total_seconds(), _LONGEST_WAIT)
-    handoff = Handoff(message_id, uuid4(), frozen, tuple(frozen.fields.recipients), deadline)
-    transport = make_transport(conf)
+    handoff, transport = handoff_for(message, conf), make_transport(conf)
     try:
         return transport.send(handoff)
     finally:
         transport.close()
+
+
+def handoff_for(message: EmailMessage, conf: TransportConf) -> Handoff:
+    frozen = freeze(message, message_id := uuid4(), get_conf().max_size)
+    deadline = time.monotonic() + min(conf.timeout.total_seconds(), _LONGEST_WAIT)
+    return Handoff(message_id, uuid4(), frozen, tuple(frozen.fields.recipients), deadline)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import django
-from django.conf import settings
 from django.core import mail
 from django.core.exceptions import ImproperlyConfigured
 from django.core.mail.backends import locmem, smtp
@@ -20,8 +19,16 @@ from .gateway import GatewayBackend, GatewayTransport
 from .generic import GenericTransport
 from .providers import Provider, provider_class, provider_for_esp
 from .smtp import SmtpTransport
+from .smtp_connecting import overrides
+from .smtp_subclass import SmtpSubclassTransport
+from .switched_off import (
+    SMTP_BACKEND,
+    SwitchedOffTransport,
+    get_mailers,
+    is_switched_off,
+    sends_nothing,
+)
 
-_SMTP = "django.core.mail.backends.smtp.EmailBackend"
 _SMTP_READERS: dict[str, Callable[[object], object]] = {
     "host": values.text,
     "port": values.count,
@@ -39,7 +46,7 @@ class TransportIsOutbox(ImproperlyConfigured):
 def make_transport(conf: TransportConf) -> Transport:
     if under_test() and not conf.live_in_tests:
         return GenericTransport(conf, locmem.EmailBackend(), Provider({}))
-    return make_live_transport(conf)
+    return SwitchedOffTransport(conf) if is_switched_off(conf) else make_live_transport(conf)
 
 
 def make_live_transport(conf: TransportConf) -> Transport:
@@ -52,14 +59,20 @@ def make_live_transport(conf: TransportConf) -> Transport:
         options["headers"] = backend.headers()
     elif _is_anymail(backend):
         kind, named = _anymail_transport(backend), named or provider_for_esp(backend.esp_name)
-    elif _is_plain_smtp(backend):
-        kind, options = SmtpTransport, (named or Provider).relay_options(backend)
+    elif isinstance(backend, smtp.EmailBackend):
+        # A subclass that signs or reroutes mail as it sends must keep doing so.
+        sends_its_own_way = overrides(backend, "send_messages", "_send")
+        kind = SmtpSubclassTransport if sends_its_own_way else SmtpTransport
+        options = (named or Provider).relay_options(backend)
+    is_other_sender = not issubclass(kind, SmtpTransport) and not sends_nothing(type(backend))
+    if is_other_sender and (conf.imap or conf.oauth2_token):
+        raise ImproperlyConfigured("IMAP and OAUTH2_TOKEN are for SMTP, and it is not that.")
     given = {name.lower(): value for name, value in conf.provider_options.items()}
     return kind(conf, backend, (named or Provider)(options | given))
 
 
 def make_backend(conf: TransportConf) -> Any:
-    mailers = getattr(settings, "MAILERS", None) if django.VERSION >= (6, 1) else None
+    mailers = get_mailers()
     if conf.mailer and (conf.backend or conf.options):
         raise ImproperlyConfigured("Give either MAILER, or BACKEND and OPTIONS.")
     if conf.mailer and mailers is None:
@@ -67,7 +80,7 @@ def make_backend(conf: TransportConf) -> Any:
     if mailers is not None and not (conf.backend or conf.options):
         backend = mail.mailers[conf.mailer or _only_real_mailer(mailers)]  # type: ignore[attr-defined,unused-ignore]
     else:
-        backend_class = import_string(conf.backend or _SMTP)
+        backend_class = import_string(conf.backend or SMTP_BACKEND)
         arguments = _arguments(backend_class, conf)
         if django.VERSION >= (6, 1) and issubclass(backend_class, smtp.EmailBackend):
             # An alias tells it to leave the EMAIL_* settings alone, and None to read them.
@@ -103,19 +116,11 @@ def _only_real_mailer(mailers: dict[str, Any]) -> str:
     real = [
         alias
         for alias, entry in mailers.items()
-        if not getattr(import_string(entry.get("BACKEND", _SMTP)), "is_outbox", False)
+        if not getattr(import_string(entry.get("BACKEND", SMTP_BACKEND)), "is_outbox", False)
     ]
     if len(real) != 1:
         raise ImproperlyConfigured('Set "MAILER" to the entry of MAILERS that really sends.')
     return real[0]
-
-
-def _is_plain_smtp(backend: Any) -> bool:
-    """A subclass that signs or reroutes mail as it sends must keep doing so."""
-    return isinstance(backend, smtp.EmailBackend) and all(
-        getattr(type(backend), name) is getattr(smtp.EmailBackend, name)
-        for name in ("send_messages", "_send")
-    )
 
 
 def _is_anymail(backend: Any) -> bool:

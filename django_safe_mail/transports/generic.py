@@ -29,6 +29,11 @@ class GenericTransport(Transport):
         finally:
             # On a connection that had gone stale, the next mail would end in doubt.
             self.close()
-        if count:
-            return Outcome(Verdict.ACCEPTED, "send")
-        return Outcome(Verdict.UNKNOWN, "send", f"The backend returned {count!r}.")
+        return outcome_of_count(count)
+
+
+def outcome_of_count(count: object) -> Outcome:
+    """What the result of a backend's `send_messages()` proves."""
+    if count:
+        return Outcome(Verdict.ACCEPTED, "send")
+    return Outcome(Verdict.UNKNOWN, "send", f"The backend returned {count!r}.")

@@ -1,234 +1,202 @@
-"""SMTP by phase, on the connection that Django's own backend opens."""
+"""SMTP by phase: keeping a connection, and getting round a server's limits."""
 
-import re
-import socket
-import ssl
-import threading
+import smtplib
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ..conf import TransportConf
-from ..text import describe, without_addresses
+from . import smtp_replies
 from .base import Transport
-from .deadline import Stopwatch, time_left
+from .imap import Mailbox
 from .providers import Provider
-from .smtp_headers import stamp
-from .smtp_wire import Garbled, Reply, Wire, wire_class
-from .types import Answer, Handoff, Outcome, Verdict
+from .smtp_connecting import Connector
+from .smtp_conversation import Conversation, Offer
+from .smtp_headers import stamp, try_header
+from .smtp_wire import Garbled, Listener, Wire
+from .staging import current_guard
+from .types import Envelope, Handoff, Outcome, Verdict
 
-_CONNECT_TIMEOUT = 30
 _QUIT_TIMEOUT = 1
-_PIPELINE_DEPTH = 100  # deeper, and both sides could block on writing
-_ONE_WRITE = 64 * 1024
-_QUEUE_ID = re.compile(r"(?:queued as|\bid=|^ok:?(?= \S{16,}$)) ?<?([\w.@=+-]+)", re.IGNORECASE)
-_NEEDS_LOGIN = re.compile(
-    r"\brelay(ing)? (access )?(is )?(denied|not (permitted|allowed)|prohibited)"
-    r"|\b(unable|not permitted|not allowed) to relay|credentials for relay"
-    r"|must authenticate|authentication (is )?required",
-    re.IGNORECASE,
-)
-_OVER_QUOTA = re.compile(
-    r"\b[45]\.4\.5\b|throttl|\b(daily|hourly|sending)\b.{0,30}\b(quota|limit|rate)\b", re.IGNORECASE
-)
-
-_tls_contexts: WeakKeyDictionary[TransportConf, ssl.SSLContext] = WeakKeyDictionary()
-_tls_lock = threading.Lock()
+# Postfix delays each reply by a second from a connection's tenth error on, and a bad address
+# counts as two: one at RCPT, and one at the DATA that was sent with it.
+_MOST_REFUSALS_IN_A_ROW = 4
+_NOT_ABOUT_THE_MAIL = (Verdict.FAULT, Verdict.UNEXPLAINED)
 
 
 class SmtpTransport(Transport):
     has_envelope = True
+    sends_through_backend = False
 
     def __init__(self, conf: TransportConf, backend: Any, provider: Provider) -> None:
         super().__init__(conf, backend, provider)
-        self._wire_class = wire_class(backend.connection_class)
-        self._patience = min(float(backend.timeout or _CONNECT_TIMEOUT), _CONNECT_TIMEOUT)
+        if conf.imap and not self.replay_window:  # a replay must be the same bytes
+            self.provider = Mailbox(conf, backend, provider)
+        self.listener: Listener | None = None
+        self._connector = Connector(conf, backend, through_backend=self.sends_through_backend)
         self._wire: Wire | None = None
         self._connect_time = 0.0
-        backend.__class__ = _with_settable_connection_class(backend.__class__)
+        # Of the open connection:
+        self._mails = self._refusals_in_a_row = 0
+        self._sent_ahead: Offer | None = None
+        # What the server has turned out to allow:
+        self._pipelining_works = True
+        self._most_recipients: int | None = None
 
     @property
     def replay_window(self) -> float | None:
         return self.provider.replay_window if self.provider.replays_over_smtp else None
 
+    @property
+    def _pipelines(self) -> bool:
+        return bool(self._pipelining_works and self._wire and self._wire.has_extn("pipelining"))
+
     def _connect(self, deadline: float) -> None:
-        if self._wire:
+        if self._wire and self._wire.is_open:
             return
         began = time.monotonic()
-        if self.backend.use_tls or self.backend.use_ssl:
-            with _tls_lock:  # loading the certificate store costs more than a mail does
-                context = _tls_contexts.get(self.conf) or self.backend.ssl_context
-                vars(self.backend)["ssl_context"] = _tls_contexts[self.conf] = context
-        self.backend.timeout = min(self._patience, time_left(deadline))
-        self.backend.connection_class = partial(self._dial, deadline)
-        self.backend.open()
-        wire = self.backend.connection
-        wire.ehlo_or_helo_if_needed()
-        wire.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._wire = self._connector.connect(deadline, self.listener)
         self._connect_time = round(time.monotonic() - began, 4)
+        self._mails = self._refusals_in_a_row = 0
+        # The staging guard works on hand-offs, and an envelope that is sent ahead is none.
+        self.can_chain = self._pipelines and not (current_guard() or self.sends_through_backend)
 
-    def _dial(self, deadline: float, *args: Any, **kwargs: Any) -> Wire:
-        self._wire = self._wire_class(*args, deadline=deadline, **kwargs)
-        return self._wire
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, smtplib.SMTPResponseException):
+            text = error.smtp_error
+            return f"{error.smtp_code} {text.decode() if isinstance(text, bytes) else text}"
+        return super()._describe(error)
 
     def close(self) -> None:
-        wire, self._wire = self._wire, None
-        if wire:
-            wire.deadline = time.monotonic() + _QUIT_TIMEOUT
+        if self._wire and not self._sent_ahead:
+            self._wire.deadline = time.monotonic() + _QUIT_TIMEOUT
+            with suppress(OSError):
+                self._wire.write(b"QUIT\r\n")
+                self._wire.peek(1, _QUIT_TIMEOUT)
+        if isinstance(self.provider, Mailbox):
+            self.provider.close()
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._wire:
+            self._wire.close()
+        self._wire = self._sent_ahead = None
         super().close()
-        if wire:
-            wire.close()
 
     def _send(self, handoff: Handoff) -> Outcome:
-        raw = stamp(handoff.message.raw, self.provider.smtp_headers(handoff))
-        was_open = self._wire is not None
-        outcome = self._converse(handoff, raw)
-        # A connection that sat idle, or has had its share of mails, is no fault of the server.
-        dropped = outcome.verdict is Verdict.FAULT and outcome.phase != "reply"
-        if was_open and dropped and time.monotonic() < handoff.deadline:
-            self.close()
-            outcome = self._converse(handoff, raw)
+        offer = Offer(handoff.message.fields.sender, handoff.recipients, len(handoff.message.raw))
+        return self._transfer(handoff, offer, handoff.message.raw)
+
+    def _transfer(self, handoff: Handoff, offer: Offer, raw: bytes) -> Outcome:
+        """One conversation, and more for as long as the server's limits explain its failure."""
+        if self._sent_ahead not in (None, offer):
+            self._hang_up()
+        following = _offer_of(handoff.next_envelope) if self.can_chain else None
+        pipelining_worked, chaining_failed = self._pipelining_works, False
+        while True:
+            was_open = self._wire is not None
+            if outcome := self.connect(handoff.deadline):
+                talk = None
+                break
+            was_used = self._mails > 0
+            talk, outcome = self._converse(handoff, offer, raw, following)
+            chaining_failed |= _chaining_failed(talk, outcome, self._mails)
+            tries_again = self._adapt(talk, outcome, was_open=was_open, was_used=was_used)
+            if tries_again or not talk.can_go_on:
+                self._hang_up()
+            elif self._is_worn(outcome):
+                self.close()
+            if not tries_again or time.monotonic() >= handoff.deadline:
+                break
+            following = None
+        if not (talk and (talk.got_go_ahead or talk.can_go_on)):
+            self._pipelining_works = pipelining_worked  # it did no better one command at a time
+        outcome.chaining_failed = chaining_failed
+        if handoff.sensitive and outcome.provider_id.encode() in raw:
+            outcome.provider_id = ""  # the server quoted the mail, perhaps its token
         return outcome
 
-    def _converse(self, handoff: Handoff, raw: bytes) -> Outcome:
-        if fault := self.connect(handoff.deadline):
-            return fault
+    def _converse(
+        self, handoff: Handoff, offer: Offer, raw: bytes, following: Offer | None
+    ) -> tuple[Conversation, Outcome]:
         assert self._wire is not None
-        conversation = _Conversation(self._wire, handoff, raw)
-        outcome = conversation.run()
-        outcome.timings["connect"], self._connect_time = self._connect_time, 0.0
-        if not conversation.can_go_on:
-            self._wire.close()  # without QUIT, which the server might read as part of the message
-            self.close()
-        return outcome
-
-
-@cache
-def _with_settable_connection_class(backend_class: type) -> type:
-    members = {"connection_class": None, "__module__": backend_class.__module__}
-    return type(backend_class.__name__, (backend_class,), members)
-
-
-class _Conversation:
-    """One mail transaction, from MAIL to the reply that follows the final dot."""
-
-    def __init__(self, wire: Wire, handoff: Handoff, raw: bytes) -> None:
-        self.wire, self.handoff, self.raw = wire, handoff, raw
-        self.phase = "mail"
-        self.dot_written = False
-        self.can_go_on = False
-        self.refusals: dict[str, Answer] = {}
-        self.watch = Stopwatch()
-        wire.deadline = handoff.deadline
-
-    def run(self) -> Outcome:
-        tls = isinstance(self.wire.sock, ssl.SSLSocket)
-        try:
-            answer = self._offer() or self._upload() or self._await_reply()
-        except OSError as error:
-            answer = Answer(Verdict.UNKNOWN if self.dot_written else Verdict.FAULT, describe(error))
-        self.watch.lap("reply" if self.dot_written else "upload")
-        return Outcome(
-            *(answer.verdict, self.phase, answer.reply, answer.provider_id),
-            answers=self.refusals,
-            timings=self.watch.timings,
-            tls=tls,
+        self._wire.deadline = handoff.deadline
+        talk = Conversation(
+            self._wire,
+            offer,
+            partial(self._content, handoff, raw),
+            pipelines=self._pipelines,
+            most_recipients=self._most_recipients,
+            was_sent_ahead=self._sent_ahead is not None,
+            following=following if self._pipelines else None,
         )
+        try:
+            outcome = talk.run()
+        except BaseException:
+            self._hang_up()
+            raise
+        outcome.timings["connect"], self._connect_time = self._connect_time, 0.0
+        self._sent_ahead = talk.following if talk.dot_written else None
+        self._mails += 1
+        self._refusals_in_a_row = 0 if talk.accepted else self._refusals_in_a_row + 1
+        return talk, outcome
 
-    def _offer(self) -> Answer | None:
-        """MAIL, RCPT and DATA. Returns the refusal, unless the server now awaits the content."""
-        recipients = self.handoff.recipients
-        size = f" SIZE={len(self.raw)}" if self.wire.has_extn("size") else ""
-        commands = [f"MAIL FROM:<{self.handoff.message.fields.sender}>{size}"]
-        commands += [*(f"RCPT TO:<{address}>" for address in recipients), "DATA"]
-        replies = self._ask(commands)
+    def _is_worn(self, outcome: Outcome) -> bool:
+        # On a used connection, the next mail's refusal would look like a cap and be tried twice.
+        is_unexplained = outcome.verdict is Verdict.UNEXPLAINED
+        return is_unexplained or self._refusals_in_a_row >= _MOST_REFUSALS_IN_A_ROW
 
-        if (reply := next(replies)).code != 250:
-            return _refusal(reply, self.phase)
-        self.phase = "rcpt"
-        for address in recipients:
-            if (reply := next(replies)).code == 421:
-                return _refusal(reply, self.phase)
-            if reply.code not in (250, 251):
-                self.refusals[address] = _refusal(reply, self.phase)
-        if len(self.refusals) == len(recipients):
-            if not self.wire.has_extn("pipelining") or _is_refused(replies):
-                self._reset()
-            return self._refusal_of_all()
-        self.phase = "data"
-        if (reply := next(replies)).code != 354:
-            return _refusal(reply, self.phase)
-        if self.wire.unread:
-            raise Garbled("the server sent more replies than it was asked for")
+    def _content(self, handoff: Handoff, raw: bytes, accepted: Sequence[str]) -> bytes:
+        headers = self.provider.smtp_headers(handoff)
+        if isinstance(self.provider, Mailbox):
+            raw = try_header(handoff.token, accepted) + raw
+        return stamp(raw, headers)
+
+    def _adapt(
+        self, talk: Conversation, outcome: Outcome, *, was_open: bool, was_used: bool
+    ) -> bool:
+        """Whether to try again on a new connection. Each reason can hold only so many times."""
+        if talk.was_sent_ahead and not (talk.got_go_ahead or talk.can_go_on):
+            return True  # nothing showed that those replies were this mail's
+        if outcome.verdict not in _NOT_ABOUT_THE_MAIL:
+            return False
+        if fewer := _fewer_recipients(talk):
+            self._most_recipients = fewer
+            return True
+        # Servers end idle connections, and cap the mails on one with all kinds of replies.
+        if was_used or (was_open and outcome.verdict is Verdict.FAULT and not talk.dot_written):
+            return True
+        is_confused = bool(talk.refusal and smtp_replies.is_protocol_error(talk.refusal))
+        if talk.dot_written:
+            return is_confused and talk.following is not None
+        if talk.pipelines and not talk.got_go_ahead and (is_confused or talk.error):
+            self._pipelining_works = False
+            return True
+        return False
+
+
+def _offer_of(envelope: Envelope | None) -> Offer | None:
+    if envelope is None:
         return None
-
-    def _ask(self, commands: list[str]) -> Iterator[Reply]:
-        depth = _PIPELINE_DEPTH if self.wire.has_extn("pipelining") else 1
-        for start in range(0, len(commands), depth):
-            group = commands[start : start + depth]
-            self.wire.write(("\r\n".join(group) + "\r\n").encode())
-            for _ in group:
-                yield self.wire.read_reply()
-
-    def _refusal_of_all(self) -> Answer:
-        first = next(iter(self.refusals.values()))
-        if all(_NEEDS_LOGIN.search(answer.reply) for answer in self.refusals.values()):
-            self.refusals = {}
-            return Answer(Verdict.FAULT, first.reply)  # as with a missing password
-        return first
-
-    def _reset(self) -> None:
-        with suppress(OSError):
-            self.wire.write(b"RSET\r\n")
-            self.can_go_on = self.wire.read_reply().code == 250
-
-    def _upload(self) -> Answer | None:
-        self.phase = "upload"
-        content = self.raw.replace(b"\n.", b"\n..")
-        last = b".\r\n" if content.endswith(b"\r\n") else b"\r\n.\r\n"
-        if len(content) <= _ONE_WRITE:
-            last = content + last
-        else:
-            try:
-                self.wire.write(content)
-            except (ConnectionError, ssl.SSLError):
-                return _refusal(self.wire.read_reply(), self.phase)  # it may have said why
-        time_left(self.handoff.deadline)  # a worker that was frozen must send nothing
-        self.dot_written = True
-        self.phase = "reply"
-        self.wire.write(last)
-        self.watch.lap("upload")
-        return None
-
-    def _await_reply(self) -> Answer:
-        reply = self.wire.read_reply()
-        if reply.code in (250, 251):
-            queue_id = _QUEUE_ID.search(reply.text)
-            answer = Answer(Verdict.ACCEPTED, str(reply), queue_id[1] if queue_id else "")
-        else:
-            answer = _refusal(reply, self.phase)
-        self.can_go_on = answer.verdict is not Verdict.FAULT and not self.wire.unread
-        return answer
+    return Offer(envelope.message.fields.sender, (envelope.recipient,), len(envelope.message.raw))
 
 
-def _is_refused(replies: Iterator[Reply]) -> bool:
-    with suppress(OSError):
-        return next(replies).code >= 400
-    return False
+def _fewer_recipients(talk: Conversation) -> int:
+    """How many to offer, if the server gave up the whole mail for having too many."""
+    taken = len(talk.accepted)
+    names_limit = talk.refusal and smtp_replies.is_recipient_limit(talk.refusal)
+    if not (names_limit or talk.met_recipient_limit):
+        return 0
+    return taken if taken < len(talk.offered) else taken // 2
 
 
-def _refusal(reply: Reply, phase: str) -> Answer:
-    if reply.code < 400:
-        raise Garbled(f"unexpected reply: {reply}")
-    temporary = reply.code < 500
-    # MAIL names only us, so "not now" there is about our account and not about this message.
-    if reply.code in (421, 530, 535) or (phase == "mail" and temporary):
-        return Answer(Verdict.FAULT, str(reply))
-    if _OVER_QUOTA.search(without_addresses(reply.text)):
-        return Answer(Verdict.FAULT, str(reply))
-    if reply.code == 552 and re.search(r"5\.5\.3|too many recipients", reply.text, re.IGNORECASE):
-        temporary = True  # RFC 5321, 4.5.3.1.10
-    return Answer(Verdict.TEMPORARY if temporary else Verdict.PERMANENT, str(reply))
+def _chaining_failed(talk: Conversation, outcome: Outcome, mails: int) -> bool:
+    """`mails` counts this connection's, with this one. After the first, a cap is likelier."""
+    if talk.was_sent_ahead and not talk.got_go_ahead:
+        return isinstance(talk.error, TimeoutError | Garbled) or (bool(talk.error) and mails == 2)
+    if not (talk.following and talk.dot_written):
+        return False
+    is_refused_at_once = mails == 1 and outcome.verdict in _NOT_ABOUT_THE_MAIL
+    return talk.was_slow or outcome.verdict is Verdict.UNKNOWN or is_refused_at_once

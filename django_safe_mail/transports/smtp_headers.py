@@ -1,9 +1,25 @@
-"""A relay's own headers, put in front of the frozen bytes."""
+"""The headers that SMTP puts in front of the frozen bytes: a relay's, and that of the try."""
 
+import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+from uuid import UUID
+
+TRY_HEADER = "X-Safe-Mail-Try"
+
+
+def try_id(token: UUID, accepted: Iterable[str]) -> str:
+    """Ties a copy in a mailbox to one hand-off, and to the recipients that the server took.
+
+    Retries and resends share a Message-ID. The token stays secret, so the id shows no Bcc.
+    """
+    return hashlib.sha256(repr((token.hex, sorted(accepted))).encode()).hexdigest()[:32]
+
+
+def try_header(token: UUID, accepted: Iterable[str]) -> bytes:
+    return f"{TRY_HEADER}: {try_id(token, accepted)}\r\n".encode()
 
 
 def stamp(raw: bytes, headers: Mapping[str, Any]) -> bytes:

@@ -6,12 +6,16 @@ smtplib makes up reply codes for what it cannot parse, and those must never pass
 import re
 import smtplib
 import socket
-from functools import cache
-from typing import Any, NamedTuple
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+from urllib3.util import wait_for_read
 
 from .deadline import limit, send_all
 
-_LINE = re.compile(rb"([2-5][0-5][0-9])(?:([ -])(.*))?", re.DOTALL)
+_LINE = re.compile(rb"([2-5]\d\d)(?:([ -])(.*))?", re.DOTALL)
 _MAX_REPLY = 64 * 1024
 
 
@@ -27,52 +31,113 @@ class Reply(NamedTuple):
         return f"{self.code} {self.text}"
 
 
-class Wire(smtplib.SMTP):
-    deadline: float
-    sock: socket.socket
-    unread = b""
+Listener = Callable[[str, Reply | None], None]
+"""Hears each step as it begins, and each reply with its step."""
 
-    def __init__(self, *args: Any, deadline: float, **kwargs: Any) -> None:
-        self.deadline = deadline
+
+class Wire(smtplib.SMTP):
+    sock: socket.socket
+
+    def __init__(
+        self, *args: Any, deadline: float, listener: Listener | None, **kwargs: Any
+    ) -> None:
+        self.deadline, self._listener = deadline, listener
+        self.secrets: list[str] = []
+        """Taken out of replies, since a server may quote a login that it cannot read."""
+        self._bytes = b""
+        self._replies: deque[Reply] = deque()
+        self._adopted: smtplib.SMTP | None = None
+        self.begin("connect")
         try:
             super().__init__(*args, **kwargs)
         except BaseException:
             self.close()
             raise
 
+    @classmethod
+    def adopt(cls, client: smtplib.SMTP, deadline: float, listener: Listener | None) -> Self:
+        """Carry on over the connection that a project's own backend has opened."""
+        client.ehlo_or_helo_if_needed()
+        wire = cls(local_hostname=client.local_hostname, deadline=deadline, listener=listener)
+        assert client.sock is not None
+        wire.sock, wire.esmtp_features, wire._adopted = client.sock, client.esmtp_features, client
+        return wire
+
+    @property
+    def is_open(self) -> bool:
+        return self.sock is not None and self.sock.fileno() != -1
+
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._bytes or self._replies)
+
+    def has_incoming(self) -> bool:
+        """Whether the server has said more, or has hung up."""
+        return wait_for_read(self.sock, timeout=0)
+
+    def begin(self, step: str) -> None:
+        self.step = step
+        if self._listener:
+            self._listener(step, None)
+
     def write(self, data: bytes | memoryview) -> None:
         send_all(self.sock, data, self.deadline)
 
     def read_reply(self) -> Reply:
-        code, texts, size = None, [], 0
-        while True:
-            line = self._read_line()
-            size += len(line)
-            match = _LINE.fullmatch(line.rstrip(b"\r"))
-            if not match or code not in (None, match[1]) or size > _MAX_REPLY:
-                raise Garbled(f"not an SMTP reply: {line[:200]!r}")
-            code = match[1]
-            texts.append((match[3] or b"").strip())
-            if match[2] != b"-":
-                return Reply(int(code), b"\n".join(texts).decode(errors="replace"))
+        self._receive(1, self.deadline)
+        reply = self._replies.popleft()
+        for secret in self.secrets:
+            reply = Reply(reply.code, reply.text.replace(secret, "[hidden]"))
+        if self._listener:
+            self._listener(self.step, reply)
+        return reply
 
-    def _read_line(self) -> bytes:
-        while b"\n" not in self.unread:
-            if len(self.unread) > _MAX_REPLY:
+    def peek(self, count: int, seconds: float) -> tuple[list[Reply], OSError | None]:
+        """The next replies, which stay unread, and the reason if there are fewer than `count`."""
+        try:
+            self._receive(count, min(self.deadline, time.monotonic() + seconds))
+        except OSError as error:
+            return list(self._replies), error
+        return list(self._replies), None
+
+    def close(self) -> None:
+        """Without QUIT, which a server that awaits content would take for part of it."""
+        if self._adopted:
+            self._adopted.close()
+        super().close()
+
+    def _receive(self, count: int, deadline: float) -> None:
+        while len(self._replies) < count:
+            if reply := self._parse():
+                self._replies.append(reply)
+                continue
+            if len(self._bytes) > _MAX_REPLY:
                 raise Garbled("the reply has no end")
-            limit(self.sock, self.deadline)
+            limit(self.sock, deadline)
             if not (received := self.sock.recv(16384)):
                 raise smtplib.SMTPServerDisconnected("the server closed the connection")
-            self.unread += received
-        line, _, self.unread = self.unread.partition(b"\n")
-        return line
+            self._bytes += received
+
+    def _parse(self) -> Reply | None:
+        """Take one reply off the bytes that have arrived, if it is whole."""
+        code, texts, start = None, [], 0
+        while end := self._bytes.find(b"\n", start) + 1:
+            line = self._bytes[start:end].rstrip(b"\r\n")
+            if not (match := _LINE.fullmatch(line)) or code not in (None, match[1]):
+                raise Garbled(f"not an SMTP reply: {line[:200]!r}")
+            code, start = match[1], end
+            texts.append((match[3] or b"").strip())
+            if match[2] != b"-":
+                self._bytes = self._bytes[end:]
+                return Reply(int(code), b"\n".join(texts).decode(errors="replace"))
+        return None
 
     # smtplib's greeting, EHLO, STARTTLS, AUTH and QUIT go through these two.
 
     def send(self, data: Any) -> None:
         if self.sock is None:
             raise smtplib.SMTPServerDisconnected("not connected")
-        self.unread = b""  # what came before STARTTLS must not pass for an encrypted reply
+        self._bytes = b""  # what came before STARTTLS must not pass for an encrypted reply
         self.write(data.encode(self.command_encoding) if isinstance(data, str) else data)
 
     def getreply(self) -> tuple[int, bytes]:
@@ -80,6 +145,5 @@ class Wire(smtplib.SMTP):
         return reply.code, reply.text.encode()
 
 
-@cache
-def wire_class(connection_class: type) -> type[Wire]:
-    return type("Wire", (Wire, connection_class), {})
+class ImplicitTlsWire(Wire, smtplib.SMTP_SSL):
+    pass

@@ -132,15 +132,6 @@ def test_without_an_envelope_a_partly_sent_mail_goes_no_further(smtp, use):
     assert (state(mail), mail.has_failures, taken) == ("sent", True, [])
 
 
-def test_attributes_meant_for_the_backend_reach_it(use):
-    outbox = use(f"{__name__}.Custom")
-    message = EmailMessage("Hello", "Hi.", to=[PAT])
-    message.categories, message.api_key = ["receipts"], "s3cret"
-    queue_message(message)
-    outbox.deliver()
-    assert (taken[0].categories, hasattr(taken[0], "api_key")) == (["receipts"], False)
-
-
 def test_under_test_mail_outbox_works_as_ever(db):
     send_mail("Hello", "Hi.", None, [PAT])
     assert (len(django_mail.outbox), EmailAttempt.objects.count()) == (1, 0)

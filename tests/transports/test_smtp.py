@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from django_safe_mail.conf import TransportConf
 from django_safe_mail.message.freeze import freeze
 from django_safe_mail.testing import FlakySmtpServer
-from django_safe_mail.transports import smtp as smtp_module
 from django_safe_mail.transports.factory import make_transport
+from django_safe_mail.transports.smtp_conversation import Conversation
 from django_safe_mail.transports.types import Handoff
 from tests.support import PAT, SAM, fresh, last_report, queue, state, statuses
 from tests.support.raw_smtp import CLOSE, RawSmtpServer, drip
@@ -37,25 +37,25 @@ def hand_over(server, seconds=20, body="Hi."):
         ("greeting", CLOSE, "fault", "connect"),
         ("mail", b"451 later\r\n", "fault", "mail"),
         ("mail", b"530 log in first\r\n", "fault", "mail"),
-        ("mail", b"550 5.4.5 Daily sending quota exceeded\r\n", "fault", "mail"),
+        ("mail", b"550 5.4.5 Daily sending quota exceeded\r\n", "unexplained", "mail"),
         ("mail", b"552 too large\r\n", "permanent", "mail"),
         ("rcpt", b"421 closing\r\n", "fault", "rcpt"),
-        ("rcpt", b"554 5.7.1 Relay access denied\r\n", "fault", "rcpt"),
-        ("rcpt", b"550 relay not permitted\r\n", "fault", "rcpt"),
+        ("rcpt", b"554 5.7.1 Relay access denied\r\n", "unexplained", "rcpt"),
+        ("rcpt", b"550 relay not permitted\r\n", "unexplained", "rcpt"),
         ("rcpt", b"550 5.1.1 <a@privaterelay.example>: user unknown\r\n", "permanent", "rcpt"),
         ("rcpt", b"550 5.1.1 User unknown in relay recipient table\r\n", "permanent", "rcpt"),
         ("rcpt", b"550 5.1.1 <throttle@example.com>: user unknown\r\n", "permanent", "rcpt"),
         ("rcpt", b"450 later\r\n", "temporary", "rcpt"),
-        ("rcpt", b"552 5.5.3 Too many recipients\r\n", "temporary", "rcpt"),
+        ("rcpt", b"552 5.5.3 Too many recipients\r\n", "unexplained", "rcpt"),
         ("rcpt", b"550 no such user\r\n", "permanent", "rcpt"),
         ("rcpt", b"what?\r\n", "fault", "rcpt"),
         ("data", CLOSE, "fault", "data"),
-        ("data", b"554 no\r\n", "permanent", "data"),
+        ("data", b"554 no\r\n", "unexplained", "data"),
         ("data", b"354 go on\r\n550 out of step\r\n", "fault", "data"),
         ("dot", b"250-one\r\n250 two\r\n", "accepted", "reply"),
         ("dot", b"251 forwarded\r\n", "accepted", "reply"),
-        ("dot", b"451 later\r\n", "temporary", "reply"),
-        ("dot", b"554 spam\r\n", "permanent", "reply"),
+        ("dot", b"451 later\r\n", "unexplained", "reply"),
+        ("dot", b"554 spam\r\n", "unexplained", "reply"),
         ("dot", b"421 closing\r\n", "fault", "reply"),
         ("dot", CLOSE, "unknown", "reply"),
         ("dot", b"<html>502</html>\r\n", "unknown", "reply"),
@@ -113,13 +113,13 @@ def test_a_refusal_in_mid_upload_is_read():
 
 
 def test_a_worker_that_was_frozen_before_the_dot_sends_nothing(monkeypatch):
-    offer = smtp_module._Conversation._offer
+    offer = Conversation._send_envelope
 
     def offer_and_freeze(conversation):
         offer(conversation)
-        time.sleep(max(0, conversation.handoff.deadline - time.monotonic()))
+        time.sleep(max(0, conversation._wire.deadline - time.monotonic()))
 
-    monkeypatch.setattr(smtp_module._Conversation, "_offer", offer_and_freeze)
+    monkeypatch.setattr(Conversation, "_send_envelope", offer_and_freeze)
     with RawSmtpServer() as server:
         assert hand_over(server, seconds=0.5).verdict == "fault"
         assert hand_over(server, seconds=0).verdict == "not started"
