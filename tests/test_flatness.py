@@ -1,5 +1,7 @@
 """Work must not grow with the table: each query has its index, and their number is fixed."""
 
+from datetime import date
+
 import pytest
 from django.core.mail import send_mail, send_mass_mail
 from django.db import connection
@@ -22,6 +24,17 @@ def count_queries(action):
     return sum("safe_mail" in query["sql"] for query in queries)
 
 
+def explain(action):
+    with CaptureQueriesContext(connection) as queries:
+        action()
+    (statement,) = (q["sql"] for q in queries if EmailAttempt._meta.db_table in q["sql"])
+    with connection.cursor() as cursor:
+        cursor.execute(f"{connection.ops.explain_query_prefix()} {statement}")
+        rows = cursor.fetchall()
+    # MySQL also lists the indexes that it passed over.
+    return str([row[5] for row in rows] if connection.vendor == "mysql" else rows)
+
+
 def test_each_recurring_query_uses_its_index(smtp):
     about = queue()
     history.add(sent=6000, due=1500, not_due=1500)
@@ -39,10 +52,15 @@ def test_each_recurring_query_uses_its_index(smtp):
         (mails.to(PAT), {"term"}),
         (mails.filter(key="booking-1"), {"key"}),
         (mails.about(about), {"about"}),
+        (mails.filter(created_at__date=date(2020, 1, 1)), {"created"}),
         (mails.order_by("-created_at")[:50], {"created"}),
     ]:
         plan = query.explain()
         assert any(f"safe_mail_{index}" in plan for index in indexes), (str(query.query), plan)
+
+    # An idle worker asks these again and again, however much mail is scheduled.
+    for action in [lambda: due.next_due_at("default"), lambda: due.anything_is_due(["default"])]:
+        assert "safe_mail_next" in (plan := explain(action)), plan
 
 
 @pytest.mark.parametrize("action", [get_status, tasks.sweep])

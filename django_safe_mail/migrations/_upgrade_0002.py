@@ -53,6 +53,7 @@ def _mail_plan(stamp: str) -> Plan:
         },
         json=["recipients", "attachments"],
         others={
+            "version": "old_version",
             "marketing": was_marketing,
             "priority": f"CASE WHEN {was_marketing} THEN priority + 10000 ELSE priority END",
             "build_token": "CASE WHEN state = 'rendering' THEN token END",
@@ -65,7 +66,7 @@ def _mail_plan(stamp: str) -> Plan:
             "needs_own_transport": "FALSE",
             "origin": f"'{stamp}'",
         },
-        dropped=["token"],
+        dropped=["token", "old_version"],
     )
 
 
@@ -87,8 +88,10 @@ def forwards(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
         Table(editor, apps.get_model(_APP, name))
         for name in ("EmailAttempt", "Event", "TransportState", "Content", "BlockedAddress")
     )
-    # From here on an old worker that still runs can neither read nor add mail. A new one cannot
-    # either, until the mail's table is switched, which therefore comes after the others.
+    # Without `version`, neither release can read or change mail: a worker that was left running
+    # must not send what is copied already as queued. It comes back when the last table is switched.
+    if mails.holds_integers("created_at"):
+        mails.rename("version", "old_version")
     mails.rename("form", "format_version")
     mails.rename("inquiries", "provider_checks")
     blocks.create()

@@ -11,6 +11,8 @@ from django.db import models
 from django.db.models.functions.datetime import TruncBase
 from django.utils import timezone
 
+from .days import Day
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -59,6 +61,9 @@ class UtcDateTimeField(_DateTimeField):
         if connection.vendor == "postgresql":
             return value.replace(tzinfo=ZoneInfo(connection.timezone_name)).astimezone(UTC)
         return value.replace(tzinfo=UTC)
+
+
+UtcDateTimeField.register_lookup(Day)
 
 
 # In turn: an escaped backslash and a surrogate pair, which stay, then NUL or a lone surrogate.

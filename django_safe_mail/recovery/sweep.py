@@ -1,15 +1,15 @@
-"""The changes that only the passing of time, or a restore, calls for."""
+"""The changes that only the passing of time calls for."""
 
 from django.db.models import Q, QuerySet
 
 from ..conf import get_conf
 from ..lifecycle import decisions, handoffs, store
-from ..lifecycle.changes import Change, Observer, change
-from ..models import EmailAttempt, EventKind, State, TransportState
+from ..lifecycle.changes import Change, Observer
+from ..models import EmailAttempt, State, TransportState
 from ..models.attempt import WAITING_STATES
 from ..models.breaker import ALL_SENDERS
 from ..storage import clock, origin
-from ..storage.databases import all_databases, in_each
+from ..storage.databases import in_each
 from ..worker import transport_state
 
 _BATCH = 200
@@ -63,33 +63,6 @@ def _swept(state: TransportState) -> dict[str, object]:
         if sender == ALL_SENDERS or breaker.tried_at > quiet_since or has_mail(sender)
     }
     return {"breakers": breakers, "swept_at": clock.now(), "previous_sweep_at": state.swept_at}
-
-
-def possibly_sent_since_backup(database: str) -> Mails:
-    """All unsettled mail, but for that which is scheduled and has yet to fall due."""
-    scheduled = Q(state__in=WAITING_STATES, due_at__gt=clock.now(), tries=0, retries=0)
-    return EmailAttempt.objects.using(database).unsettled().exclude(scheduled)
-
-
-def distrust_backup(observe: Observer) -> None:
-    def rule(attempt: EmailAttempt) -> Change | None:
-        # No replay: the mail may since have gone under a key that the backup does not hold.
-        if attempt.state == State.UNCERTAIN:
-            return change(attempt, EventKind.RESTORED, fingerprint="", awaits_result=False)
-        if attempt.settled_at:
-            return None
-        return handoffs.doubt(attempt, EventKind.RESTORED, fingerprint="", awaits_result=False)
-
-    for database in all_databases():
-        ids = list(possibly_sent_since_backup(database).values_list("pk", flat=True))
-        for start in range(0, len(ids), _BATCH):
-            batch = list(
-                EmailAttempt.objects.using(database).filter(pk__in=ids[start : start + _BATCH])
-            )
-            won = store.commit([*filter(None, map(rule, batch))])
-            done = {made.attempt.pk for made in won}
-            won += filter(None, (store.revise(a, rule) for a in batch if a.pk not in done))
-            observe(won)
 
 
 def _dismiss(attempt: EmailAttempt) -> Change | None:

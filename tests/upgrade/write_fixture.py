@@ -123,7 +123,9 @@ def main():
         cursor.execute("CREATE TABLE as_read (name text, id text, attributes text)")
         for name, mail in mails.items():
             attributes = json.dumps(documented(EmailAttempt.objects.get(pk=mail.pk)))
-            cursor.execute("INSERT INTO as_read VALUES (%s, %s, %s)", [name, mail.pk.hex, attributes])
+            cursor.execute(
+                "INSERT INTO as_read VALUES (%s, %s, %s)", [name, mail.pk.hex, attributes]
+            )
         cursor.execute("VACUUM")
     Path(__file__).with_name("first_release.db.gz").write_bytes(gzip.compress(path.read_bytes()))
 
