@@ -1,5 +1,8 @@
+import email
 import json
 import logging
+from base64 import b64decode
+from urllib.parse import unquote_plus
 
 import pytest
 from anymail.message import AnymailMessage
@@ -21,12 +24,16 @@ from tests.support import (
     state,
     statuses,
 )
-from tests.support.apis import FakeApi
+from tests.support.apis import APIS, FakeApi
 
 DEV, QA = "Dev@Corp.example", "qa@corp.example"
 ALLOWED = {"ALLOW_ONLY": ["*@corp.example"]}
 REDIRECTED = ALLOWED | {"REDIRECT_TO": QA}
 HEADER = "X-Original-Recipients"
+SIGNED = (
+    b'To: pat@example.com\r\nContent-Type: multipart/signed; boundary="b"\r\n\r\n'
+    b"--b\r\nX-Inner: sam@example.com\r\n\r\nHi.\r\n--b\r\n\r\nsignature\r\n--b--\r\n"
+)
 
 
 def envelopes(outbox):
@@ -175,3 +182,31 @@ def test_a_backend_that_reads_the_mime_sees_only_allowed_addresses(smtp, configu
     assert [sent.message()[name] for name in ("To", "Cc")] == sent.recipients() == [QA, DEV]
     assert (sent.body, sent.alternatives[0][0]) == ("Hi.", "<p>Hi.</p>")
     assert sent.attachments[0][1] == b"\0\1\2"
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("provider", APIS)
+def test_no_provider_is_given_an_address_that_is_not_allowed(outbox_to, configure, provider):
+    outbox = outbox_to(FakeApi(provider))
+    configure(**REDIRECTED)
+    queue_message(EmailMessage("Hello", "Hi.", to=[PAT], cc=[SAM], bcc=["kim@example.com"]))
+    outbox.deliver()
+    body = unquote_plus(outbox.server.sends[0].body.decode())
+    if provider == "amazon_ses":
+        request = json.loads(outbox.server.sends[0].body)
+        body = f"{request['Destination']} {b64decode(request['Content']['Raw']['Data']).decode()}"
+    assert QA in body
+    # Each is named once, in the header.
+    assert [body.count(address) for address in (PAT, SAM, "kim@example.com")] == [1, 1, 1]
+
+
+class SignedMessage(EmailMessage):
+    def message(self, **kwargs):
+        return email.message_from_bytes(SIGNED)
+
+
+def test_signed_mail_is_redirected_byte_for_byte(smtp, configure):
+    configure(**REDIRECTED)
+    queue_message(SignedMessage(to=[PAT]))
+    assert envelopes(smtp) == [[QA]]
+    assert smtp.inbox[0].content == f"{HEADER}: {PAT}\r\n".encode() + SIGNED
