@@ -8,7 +8,7 @@ from typing import Any
 from ..text import addresses_in
 from .addresses import canonical
 from .frozen import Fields, FrozenMessage
-from .part_offsets import Piece
+from .part_offsets import PartOffsets
 
 HEADER = "X-Original-Recipients"
 
@@ -105,7 +105,7 @@ def _pruned(options: dict[str, Any], allows: Allows) -> dict[str, Any]:
 def _shifted(fields: Fields, by: int) -> Fields:
     """The parts are found by their offsets, which move with the length of the headers."""
 
-    def moved(piece: Piece) -> Piece:
+    def moved(piece: PartOffsets) -> PartOffsets:
         return piece | {"span": [at + by for at in piece["span"]]} if "span" in piece else piece
 
     return fields._replace(
