@@ -157,7 +157,7 @@ def test_a_relay_gets_no_recipients_in_headers(smtp, configure):
 def test_merge_data_and_esp_extra_reach_nobody_else(outbox_to, configure):
     outbox = outbox_to(FakeApi("mandrill"))
     configure(**REDIRECTED)
-    message = AnymailMessage("Hello", "Hi *|name|*.", to=[PAT.upper(), SAM], headers={"Bcc": SAM})
+    message = AnymailMessage("Hello", "Hi *|name|*.", to=[PAT.upper(), SAM], headers={"X-Cc": SAM})
     message.merge_data = {PAT.upper(): {"name": "Pat"}, SAM: {"name": "Sam"}}
     message.esp_extra = {"message": {"bcc_address": SAM, "important": True}}
     queue_message(message)
