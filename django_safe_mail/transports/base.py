@@ -9,7 +9,7 @@ from django.utils.crypto import salted_hmac
 
 from ..conf import TransportConf
 from ..exceptions import DeliveryRefused
-from ..message.thaw import ThawedMessage
+from ..message.thaw import ThawedMessage, thaw
 from ..text import describe, one_line, only_codes
 from ..tracing import handoff_span
 from . import staging
@@ -100,7 +100,7 @@ class Transport:
     def thaw(self, handoff: Handoff) -> ThawedMessage:
         """The message for a backend that has no envelope but the message's own lists."""
         try:
-            message = ThawedMessage(handoff.message)
+            message = thaw(handoff.message)
             message.keep_only(handoff.recipients)
         except Exception as error:
             raise DeliveryRefused(f"The stored message cannot be read. {describe(error)}") from None
