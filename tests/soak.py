@@ -27,6 +27,7 @@ from django.test import override_settings
 from django.test.utils import setup_databases, teardown_databases
 
 from django_safe_mail import mail_options
+from django_safe_mail.apps import schedule_sweep
 from django_safe_mail.models import EmailAttempt, State, Status
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer
 from tests.support.project import Project, kill
@@ -36,9 +37,10 @@ TIMEOUT = 5
 OPEN_STATES = [State.QUEUED, State.CLAIMED]
 # Out of 1,000 tries.
 ACTS = {
-    "accept": 960,
+    "accept": 956,
     "refuse": 10,
     "defer": 10,
+    "refuse_account": 4,
     "drop": 6,
     "accept_then_close": 6,
     "accept_then_garble": 6,
@@ -57,7 +59,7 @@ class RandomActs:
     def next_act(self, *addresses):
         (act,) = self._random.choices(list(self._weights), list(self._weights.values()))
         self.faults += act != "accept"
-        if act in ("refuse", "defer"):
+        if act in ("refuse", "defer", "refuse_account"):
             self.refused.update(addresses)
         return act
 
@@ -94,8 +96,9 @@ def judge(promised, rows, copies, refused):
 
 
 class Soak(ExitStack):
-    def __init__(self, mails, workers, seed):
+    def __init__(self, mails, workers, seed, command):
         super().__init__()
+        self.command = command
         self.mails, self.random = mails, random.Random(seed)
         self.smtp = RandomSmtpServer(self.random.random())
         # An API's 429 stops its whole transport for a second.
@@ -121,7 +124,9 @@ class Soak(ExitStack):
             "default": self.smtp.transport() | shared,
             "api": self.api.transport() | shared,
         }
+        self.project.safe_mail["RUNNER"] = "django-q2" if self.command == "qcluster" else "none"
         self.enter_context(override_settings(SAFE_MAIL=self.project.safe_mail))
+        schedule_sweep("default")
         return self
 
     def run(self, seconds):
@@ -175,7 +180,7 @@ class Soak(ExitStack):
         for index, worker in enumerate(self.workers):
             if worker is None or worker.poll() is not None:
                 self.failed_workers += bool(worker and worker.returncode > 0)
-                self.workers[index] = self.project.start("reconcile_emails")
+                self.workers[index] = self.project.start(self.command)
 
     def _strike_if_due(self):
         """By progress and not by time, so that a slow machine suffers no more than a fast one."""
@@ -184,7 +189,8 @@ class Soak(ExitStack):
         self._strike_at = arrived + self._gap()
         self.kills += 1
         ending = self.random.choice([signal.SIGKILL] * 3 + [signal.SIGTERM])
-        self.random.choice(self.workers).send_signal(ending)
+        worker = self.random.choice(self.workers)
+        kill(worker) if ending == signal.SIGKILL else worker.send_signal(ending)
         if self.random.random() < 0.3:
             self.cuts += 1
             self.smtp.stop()
@@ -208,12 +214,18 @@ def main():
     parser.add_argument(
         "--seed", type=int, default=random.randrange(10**6), help="fixes the dice, not the timing"
     )
+    parser.add_argument(
+        "--command",
+        choices=["email_worker", "qcluster", "reconcile_emails"],
+        default="email_worker",
+        help="what the workers run; default: %(default)s",
+    )
     options = parser.parse_args()
     if min(options.mails, options.workers) < 1:
         parser.error("--mails and --workers must be at least 1")
 
     began = time.monotonic()
-    with Soak(options.mails, options.workers, options.seed) as soak:
+    with Soak(options.mails, options.workers, options.seed, options.command) as soak:
         in_time = soak.run(options.seconds)
         soak.stop_workers()
         rows = list(EmailAttempt.objects.values_list("state", "recipients"))

@@ -16,8 +16,9 @@ def soak(*options):
 
 
 @pytest.mark.servers
-def test_a_small_soak():
-    done = soak("--mails=400", "--seconds=180")
+@pytest.mark.parametrize("command", ["email_worker", "qcluster"])
+def test_a_small_soak(command):
+    done = soak(f"--command={command}", "--mails=400", "--seconds=300")
     assert done.returncode == 0, done.stdout + done.stderr
     tally = {word: int(count) for count, word in re.findall(r"(\d+) (\w+)", done.stdout)[::-1]}
     assert tally["mails"] == 400

@@ -40,7 +40,7 @@ from django_safe_mail.models.attempt import UNSENT_STATES, UNSETTLED_STATES
 from django_safe_mail.recovery import retention, sweep
 from django_safe_mail.storage import clock, contents
 from django_safe_mail.transports.types import Evidence, Fate, Handoff, Verdict
-from django_safe_mail.worker import loop, recording
+from django_safe_mail.worker import breaker, loop, recording, transport_state
 from django_safe_mail.worker.loop import Worker
 from django_safe_mail.worker.recording import Answered, Entry, Job
 from tests.support import PAT, SAM
@@ -49,7 +49,6 @@ from .model_server import ENDINGS, REPLAY_WINDOW, ModelServer
 
 KIM = "kim@example.com"
 TIMEOUT = timedelta(seconds=120)
-ACCOUNT = "account"
 DAY = 86400
 DECISIONS = ["dismiss", "mark_sent", "cancel", "send_now", "ask_provider"]
 
@@ -166,7 +165,9 @@ class Lifecycle(RuleBasedStateMachine):
     def hand_over(self, index, ending, turned_away):
         job = pick(self.unstarted, index)
         self.unstarted = [other for other in self.unstarted if other is not job]
-        self.results.append((job, self.server.receive(job.handoff, self.now, ending, turned_away)))
+        route = job.attempt.handoff_transport
+        outcome = self.server.receive(job.handoff, self.now, ending, turned_away, route)
+        self.results.append((job, outcome))
 
     @precondition(lambda self: self.results)
     @rule(index=picks)
@@ -178,7 +179,12 @@ class Lifecycle(RuleBasedStateMachine):
             end = partial(provider_checks.end_replay, hold=hold, envelope=envelope, outcome=outcome)
             evidence.revise_with_successors(job.attempt, end)
         else:
-            recording.record([Answered(job, outcome)], [])
+            mail, route = job.attempt, job.attempt.handoff_transport
+            made = breaker.Try(outcome, job.handoff.recipients, mail.sender, mail.refused_at)
+            held = bool(breaker.count(transport_state.read(route), [made], 3).hold_on(mail.sender))
+            won, _ = recording.record([Answered(job, outcome, held)], [])
+            if held and made.verdict is Verdict.UNEXPLAINED:
+                assert all(change.after != State.REFUSED for change in won), "given up in a hold"
 
     @precondition(lambda self: self.in_state(State.QUEUED))
     @rule(index=picks, ending=endings, turned_away=refusals, reporter=reporters)
@@ -199,7 +205,8 @@ class Lifecycle(RuleBasedStateMachine):
 
     def _claim(self, reading):
         mail = copy(reading)
-        if not (claim := handoffs.claim(mail, TIMEOUT, ACCOUNT)):
+        route = "backup" if transport_state.read("default").hold_on(mail.sender) else "default"
+        if not (claim := handoffs.claim(mail, TIMEOUT, route, route)):
             return False
         job = self._job(mail, claim.fields["claim_token"], mail.addresses(Status.WAITING))
         won, _ = recording.record([], [Entry(claim, job)])
@@ -237,7 +244,7 @@ class Lifecycle(RuleBasedStateMachine):
         mail = copy(pick(self.in_state(State.CLAIMED, State.UNCERTAIN), index))
         self.wait(DAY if next_day else 250, sweeps=True)
         mail.refresh_from_db()
-        envelope = provider_checks.replay_envelope(mail, ACCOUNT, REPLAY_WINDOW)
+        envelope = provider_checks.replay_envelope(mail, mail.handoff_transport, REPLAY_WINDOW)
         if envelope and store.commit([provider_checks.begin_replay(mail, TIMEOUT)]):
             self.unstarted.append(self._job(mail, mail.claim_token, envelope, is_replay=True))
             if not stalls:
@@ -258,6 +265,12 @@ class Lifecycle(RuleBasedStateMachine):
         mail_id, address = pick(list(self.server.copies), index)
         evidence.record_webhook(self.last_seen[mail_id], Evidence(address, fate))
 
+    @precondition(lambda self: self.server.rejected)
+    @rule(index=picks)
+    def rejection_event(self, index):
+        mail_id, address = pick(self.server.rejected, index)
+        evidence.record_webhook(self.last_seen[mail_id], Evidence(address, Fate.REJECTED))
+
     # People.
 
     @precondition(lambda self: self.in_state(*UNSETTLED_STATES))
@@ -277,7 +290,10 @@ class Lifecycle(RuleBasedStateMachine):
         with suppress(DecisionRefused):
             successor = decisions.resend(mail).find_successor()
             self.resends.add(successor.pk)
-            assert not set(successor.addresses()) & set(mail.addresses(Status.ACCEPTED))
+            have_it = {
+                r.address for r in mail.recipients if r.status == Status.ACCEPTED and not r.bounced
+            }
+            assert not set(successor.addresses()) & have_it
             # Whoever resends mail that certainly went to nobody has not asked for two copies.
             if self.may_arrive(occasion):
                 self.second_copies_allowed[occasion] += 1
@@ -347,7 +363,7 @@ class Lifecycle(RuleBasedStateMachine):
 
 @pytest.fixture(autouse=True)
 def _outbox(outbox_in_memory, configure):
-    configure(RETRY_DELAYS=[60])
+    configure(RETRY_DELAYS=[60], TRANSPORTS={"default": {"FALLBACK": "backup"}, "backup": {}})
 
 
 def test_the_promise_holds_in_any_order_of_events():
