@@ -18,9 +18,7 @@ Mails = QuerySet[EmailAttempt]
 
 
 def stale_claims(database: str) -> Mails:
-    return EmailAttempt.objects.using(database).filter(
-        state=State.CLAIMED, claim_expires_at__lte=clock.now()
-    )
+    return origin.local(database).filter(state=State.CLAIMED, claim_expires_at__lte=clock.now())
 
 
 def overdue(database: str, state: State) -> Mails:
@@ -32,7 +30,7 @@ def dismissable(database: str) -> Mails:
     for name, purpose in get_conf().purposes.items():
         if purpose.on_uncertain == "dismiss":
             due |= Q(purpose=name, doubted_at__lte=clock.now() - purpose.dismiss_after)
-    return EmailAttempt.objects.using(database).uncertain().filter(due)
+    return origin.local(database).filter(due, state=State.UNCERTAIN)
 
 
 def sweep(observe: Observer = lambda changes: None) -> None:

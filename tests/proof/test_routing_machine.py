@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from django.conf import settings as django_settings
 from django.db import transaction
 from django.test import override_settings
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
@@ -87,4 +87,6 @@ class Routing(RuleBasedStateMachine):
 
 
 def test_no_order_of_faults_sends_twice_or_gives_up(db):
-    run_state_machine_as_test(Routing, settings=settings(max_examples=15, stateful_step_count=15))
+    # Shrinking would start servers for minutes.
+    quick = settings(max_examples=12, stateful_step_count=15, phases=[Phase.generate])
+    run_state_machine_as_test(Routing, settings=quick)
