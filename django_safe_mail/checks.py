@@ -9,18 +9,22 @@ from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.core.checks import CheckMessage, Error
-from django.core.mail.backends import console, dummy, locmem
+from django.core.mail.backends import locmem
 
 from .conf import TransportConf, read_conf
 from .django_internals import under_test
 from .transports.factory import TransportIsOutbox, make_backend, make_transport
-
-# The file backend is a subclass of the console's.
-_NOT_SENDING = (console.EmailBackend, dummy.EmailBackend, locmem.EmailBackend)
+from .transports.switched_off import is_switched_off, sends_nothing
 
 
 def register(tag: str) -> None:
-    for check in (check_settings, check_staging_guard, check_anymail, check_tenants):
+    for check in (
+        check_settings,
+        check_switched_off,
+        check_staging_guard,
+        check_anymail,
+        check_tenants,
+    ):
         checks.register(check, tag)
     checks.register(check_deployment, tag, deploy=True)
 
@@ -56,6 +60,22 @@ def _check_transport(conf: TransportConf) -> CheckMessage | None:
         message = f"The webhook of the transport {conf.name!r} needs the standardwebhooks package."
         return _error("E007", message, "Install django-safe-mail[gateway].")
     return None
+
+
+def check_switched_off(**kwargs: Any) -> list[CheckMessage]:
+    conf, problems = read_conf()
+    waiting = [repr(name) for name, each in conf.transports.items() if is_switched_off(each)]
+    if problems or not waiting:
+        return []
+    message = (
+        "The project's email backend does not send, and is not the outbox. So queued mail and "
+        f"send_later mail waits on {', '.join(waiting)}."
+    )
+    hint = (
+        'To print it instead, set SAFE_MAIL = {"TRANSPORTS": {"default": {"BACKEND": '
+        '"django.core.mail.backends.console.EmailBackend"}}}.'
+    )
+    return [_warning("W011", message, hint)]
 
 
 def check_staging_guard(**kwargs: Any) -> list[CheckMessage]:
@@ -99,7 +119,7 @@ def check_deployment(**kwargs: Any) -> list[CheckMessage]:
             "Its mail would show as sent. Name a backend that really sends, such as SMTP.",
         )
         for conf, backend in _backends()
-        if isinstance(backend, _NOT_SENDING)
+        if sends_nothing(type(backend))
     ]
 
 

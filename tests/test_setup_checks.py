@@ -1,5 +1,6 @@
 """The checks for settings that are valid, and under which mail would still go astray."""
 
+import re
 import subprocess
 import sys
 
@@ -55,22 +56,48 @@ def test_a_staging_guard_that_lets_nobody_through(override, safe_mail, expected)
     assert ids() == expected
 
 
-TENANT_PROJECT = """
+def ids_outside_tests(**values):
+    """Of a project with these settings, in a process where Django's test environment is off."""
+    program = f"""
 import django
 from django.conf import settings
 from django.core.management import call_command
 
-settings.configure(
-    INSTALLED_APPS=["django_tenants", "django.contrib.contenttypes", "django_safe_mail"],
-    SHARED_APPS=["django_tenants", "django_safe_mail"],
-    TENANT_MODEL="shops.Shop",
-    DATABASE_ROUTERS=["django_tenants.routers.TenantSyncRouter"],
-    DATABASES={{"default": {{"ENGINE": "django_tenants.postgresql_backend", "NAME": "unused"}}}},
-    **{values!r},
-)
+settings.configure(**{ {"INSTALLED_APPS": ["django_safe_mail"]} | values!r})
 django.setup()
-call_command("check", tags=["django_safe_mail"])
+call_command("check", tags=["django_safe_mail"], fail_level="WARNING")
 """
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    found = sorted(re.findall(r"\(django_safe_mail\.(\w+)\)", done.stderr))
+    assert done.returncode == bool(found), done.stderr
+    return found
+
+
+CONSOLE = "django.core.mail.backends.console.EmailBackend"
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize(
+    ("backend", "transport", "expected"),
+    [
+        (CONSOLE, {}, ["W011"]),
+        (CONSOLE, {"BACKEND": CONSOLE}, []),
+        ("django_safe_mail.backends.OutboxBackend", {}, []),
+    ],
+)
+def test_mail_waits_while_the_backend_is_switched_off(backend, transport, expected):
+    safe_mail = {"TRANSPORTS": {"default": transport}}
+    assert ids_outside_tests(EMAIL_BACKEND=backend, SAFE_MAIL=safe_mail) == expected
+
+
+TENANTS = {
+    "INSTALLED_APPS": ["django_tenants", "django.contrib.contenttypes", "django_safe_mail"],
+    "SHARED_APPS": ["django_tenants", "django_safe_mail"],
+    "TENANT_MODEL": "shops.Shop",
+    "DATABASE_ROUTERS": ["django_tenants.routers.TenantSyncRouter"],
+    "DATABASES": {"default": {"ENGINE": "django_tenants.postgresql_backend", "NAME": "unused"}},
+}
 SHARED = {"TENANT_APPS": ["django.contrib.contenttypes"]}
 ACCEPTED = {"SILENCED_SYSTEM_CHECKS": ["django_safe_mail.E011"]}
 SEVERAL_TYPES = {
@@ -91,7 +118,4 @@ SEVERAL_TYPES = {
     ],
 )
 def test_django_tenants_is_not_supported_silently(values, expected):
-    command = [sys.executable, "-c", TENANT_PROJECT.format(values=values)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    found = [number for number in ("E011", "E012") if f".{number})" in done.stderr]
-    assert (found, done.returncode) == (expected, bool(expected)), done.stderr
+    assert ids_outside_tests(**TENANTS, **values) == expected

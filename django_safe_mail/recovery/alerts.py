@@ -17,7 +17,7 @@ from django.urls import NoReverseMatch, reverse
 from ..announcements import announce_alert
 from ..conf import DEFAULT_TRANSPORT, get_conf
 from ..logs import log_failure, logger, report
-from ..models import EmailAttempt, TransportState
+from ..models import EmailAttempt, State, TransportState
 from ..storage import clock, origin
 from ..storage.databases import home, in_each
 from ..transports.direct import send_directly
@@ -72,7 +72,7 @@ def alert_admins() -> None:
 
 
 def _announce_doubts(database: str) -> None:
-    now, uncertain = clock.now(), origin.local(database).uncertain()
+    now, uncertain = clock.now(), origin.local(database).filter(state=State.UNCERTAIN)
     # Doubt that the first replay or look-up settles is nobody's business.
     asked = (
         Q(provider_checks__gt=0) | Q(check_at=None) | Q(doubted_at__lte=now - _TIME_FOR_FIRST_CHECK)

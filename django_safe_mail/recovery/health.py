@@ -145,7 +145,9 @@ def _backlogs(
         if name in states and (breakers := states[name].breakers.values()):
             # The first failure is noted when its hand-off ends.
             began = min(breaker.since for breaker in breakers) - conf.timeout
-            stuck = mails.queued().filter(handoff_transport=name, handoff_started_at__gte=began)
+            stuck = mails.filter(
+                state=State.QUEUED, handoff_transport=name, handoff_started_at__gte=began
+            )
             if oldest := stuck.order_by("created_at").only("pk").first():
                 # Not `created_at`, since it may have been scheduled for much later.
                 claims = oldest.events.using(database).filter(kind=EventKind.CLAIMED, at__gte=began)

@@ -1,6 +1,8 @@
 import pytest
+from django.core.management import call_command
+from django.db import connection
 
-from django_safe_mail import signals
+from django_safe_mail import get_status, signals
 from django_safe_mail.actions import set_paused
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer
@@ -166,3 +168,16 @@ def test_a_digest_that_the_staging_guard_stops_is_not_tried_for_ever(smtp, confi
     configure(ALLOW_ONLY=["*@corp.example"])
     smtp.reconcile()
     assert (smtp.inbox, "is kept" in caplog.text) == ([], False)
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="only PostgreSQL tells a copy")
+def test_mail_from_another_database_is_trouble_until_it_is_released(smtp, heard):
+    queue()
+    EmailAttempt.objects.update(origin="1:2:3")
+    smtp.advance(1000)
+    smtp.reconcile()
+    assert [(fact["kind"], "--moved" in fact["text"]) for fact in heard] == [("foreign", True)]
+    assert (get_status().foreign, get_status().healthy) == (1, False)
+    call_command("reconcile_emails", "--moved", verbosity=0)
+    smtp.reconcile()
+    assert get_status().healthy
