@@ -1,28 +1,38 @@
 """What a provider says of a mail. A hit proves that it went, and a miss proves nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
 
+from django.db import transaction
+from django.dispatch import Signal
+
+from .. import signals
 from ..message.addresses import canonical
-from ..models import EmailAttempt, EventKind, Recipient, State, Status
+from ..models import BlockCause, EmailAttempt, EventKind, Recipient, State, Status
 from ..models.attempt import UNSENT_STATES
-from ..storage import clock
+from ..options import without_options
+from ..storage import clock, watchdog
 from ..text import one_line, only_codes
 from ..transports.types import Evidence, Fate
-from . import store
+from . import blocks, store
 from .changes import Change, change, close
+
+_BLOCK_CAUSES = {
+    Fate.BOUNCED: BlockCause.BOUNCE,
+    Fate.COMPLAINED: BlockCause.COMPLAINT,
+    Fate.UNSUBSCRIBED: BlockCause.UNSUBSCRIBE,
+}
 
 
 def apply_evidence(
     attempt: EmailAttempt, kind: EventKind, found: Sequence[Evidence], **fields: Any
 ) -> Change:
     by_address = defaultdict(list)
-    only = attempt.recipients[0].address if len(attempt.recipients) == 1 else ""
     for evidence in found:
-        by_address[canonical(evidence.recipient or only)].append(evidence)
+        by_address[address_in(evidence, attempt)].append(evidence)
 
     recipients = []
     for recipient in attempt.recipients:
@@ -37,8 +47,38 @@ def apply_evidence(
         or (attempt.state == State.UNCERTAIN and Status.UNKNOWN not in statuses)
         or (attempt.state == State.QUEUED and Status.WAITING not in statuses)
     ):
-        return close(attempt, kind, State.SENT, **fields)
-    return change(attempt, kind, **fields)
+        made = close(attempt, kind, State.SENT, **fields)
+    else:
+        made = change(attempt, kind, **fields)
+    if news := list(_signals_for(attempt.recipients, recipients)):
+        announce = partial(_announce, attempt, news)
+        made.also = partial(transaction.on_commit, announce, using=attempt.database)
+    return made
+
+
+def address_in(evidence: Evidence, attempt: EmailAttempt) -> str:
+    """Evidence that names nobody is about the only one to whom the mail was offered."""
+    if evidence.recipient:
+        return canonical(evidence.recipient)
+    offered = [r.address for r in attempt.recipients if r.status != Status.UNSENT]
+    return offered[0].lower() if len(offered) == 1 else ""
+
+
+def may_come_from(transports: Collection[str], evidence: Evidence, attempt: EmailAttempt) -> bool:
+    """Whether one of these made the last try, or took this recipient on an earlier one."""
+    if (attempt.handoff_transport or attempt.transport) in transports:
+        return True
+    taken = (address_in(evidence, attempt), Status.ACCEPTED, evidence.provider_id)
+    return bool(evidence.provider_id) and any(
+        (r.address.lower(), r.status, r.provider_id) == taken for r in attempt.recipients
+    )
+
+
+def add_blocks(attempt: EmailAttempt, found: Iterable[Evidence]) -> None:
+    for evidence in found:
+        cause = _BLOCK_CAUSES.get(evidence.fate)
+        if cause and (evidence.fate is not Fate.BOUNCED or evidence.is_hard_bounce):
+            blocks.add_automatic(attempt, address_in(evidence, attempt), cause, evidence.reply)
 
 
 def record_webhook(attempt: EmailAttempt, evidence: Evidence) -> None:
@@ -46,12 +86,13 @@ def record_webhook(attempt: EmailAttempt, evidence: Evidence) -> None:
 
     def rule(current: EmailAttempt) -> Change | None:
         made = apply_evidence(current, EventKind.WEBHOOK, [evidence])
-        if made.fields["recipients"] == current.recipients:
+        if made.fields.get("recipients", current.recipients) == current.recipients:
             return None  # a repeat, or about someone else
         recipient = one_line(evidence.recipient or "", 255)
         reply = storable(current, evidence.reply)
         return made.noting(fate=evidence.fate.value, recipient=recipient, reply=reply)
 
+    add_blocks(attempt, [evidence])
     # Usually nobody else is changing the mail, and then it need not be read again under a lock.
     news = with_successors(rule, attempt)
     if news and not store.commit([news]):
@@ -66,13 +107,36 @@ def with_successors(rule: store.Rule, attempt: EmailAttempt) -> Change | None:
     """For late news: whoever turns out to have the mail is taken out of its waiting resend."""
     made = rule(attempt)
     if made and attempt.settled_at:
-        covered = reached(made.fields["recipients"]) - reached(attempt.recipients)
-        made.also = partial(_drop_from_resend, attempt, covered) if covered else None
+        after = made.fields.get("recipients", attempt.recipients)
+        if covered := reached(after) - reached(attempt.recipients):
+            made.also = partial(_in_turn, made.also, partial(_drop_from_resend, attempt, covered))
     return made
 
 
+def _in_turn(*steps: Callable[[], object] | None) -> None:
+    for step in filter(None, steps):
+        step()
+
+
+def _signals_for(
+    before: Iterable[Recipient], after: Iterable[Recipient]
+) -> Iterator[tuple[Signal, Recipient]]:
+    for old, new in zip(before, after, strict=True):
+        if new.bounced_at and not old.bounced_at:
+            yield signals.bounced, new
+        if new.complained_at and not old.complained_at:
+            yield signals.complained, new
+
+
+def _announce(attempt: EmailAttempt, news: list[tuple[Signal, Recipient]]) -> None:
+    with without_options(), watchdog.paused():
+        for signal, recipient in news:
+            signal.send_robust(EmailAttempt, attempt=attempt, recipient=recipient)
+
+
 def reached(recipients: Iterable[Recipient]) -> set[str]:
-    return {r.address for r in recipients if r.status == Status.ACCEPTED or r.delivered_at}
+    taken = (r for r in recipients if r.status == Status.ACCEPTED or r.delivered_at)
+    return {recipient.address for recipient in taken if not recipient.bounced}
 
 
 def _drop_from_resend(original: EmailAttempt, covered: set[str]) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 from ..models import EmailAttempt, EventKind, State, Status
 from ..storage import clock
-from ..transports.types import Evidence, Outcome, Verdict
+from ..transports.types import Evidence, Fate, Outcome, Verdict
 from .changes import Change, change, jittered
-from .evidence import apply_evidence
+from .evidence import apply_evidence, storable
 from .handoffs import fingerprint, outcome_detail
 
 _PAUSES = [timedelta(minutes=m) for m in (1, 2, 4, 10, 30, 60, 120, 240, 480)]
@@ -50,7 +50,12 @@ def begin_replay(attempt: EmailAttempt, timeout: timedelta) -> Change:
 
 
 def end_replay(
-    attempt: EmailAttempt, hold: datetime, envelope: Sequence[str], outcome: Outcome
+    attempt: EmailAttempt,
+    hold: datetime,
+    envelope: Sequence[str],
+    outcome: Outcome,
+    *,
+    counts: bool = True,
 ) -> Change:
     """A refusal here is about the replay, and proves nothing about the first try."""
     answers = {address: outcome.answer_for(address) for address in envelope}
@@ -59,7 +64,7 @@ def end_replay(
         for address, answer in answers.items()
         if answer.verdict is Verdict.ACCEPTED
     ]
-    fields = _next_check(attempt)
+    fields = _next_check(attempt, counts=counts)
     if attempt.replay_until == hold:
         fields["replay_until"] = None
     if outcome.verdict in (Verdict.PERMANENT, Verdict.UNEXPLAINED):
@@ -72,14 +77,17 @@ def end_replay(
 
 
 def end_lookup(
-    attempt: EmailAttempt, found: Sequence[Evidence], failure: str, *, counts: bool
+    attempt: EmailAttempt, found: Sequence[Evidence], failure: str, *, counts: bool = True
 ) -> Change:
     made = apply_evidence(
-        attempt, EventKind.LOOKED_UP, found, **(_next_check(attempt) if counts else {})
+        attempt, EventKind.LOOKED_UP, found, **_next_check(attempt, counts=counts)
     )
-    return made.noting(
-        result="found" if found else "failed" if failure else "not found", reply=failure
-    )
+    reply = storable(attempt, failure)
+    if any(evidence.fate is not Fate.REJECTED for evidence in found):
+        return made.noting(result="found", reply=reply)
+    if failure:
+        return made.noting(result="failed", reply=reply)
+    return made.noting(result="not found", reply="It rejected a try." if found else "")
 
 
 def put_off(attempt: EmailAttempt, reason: str) -> Change:
@@ -90,9 +98,10 @@ def stop_asking(attempt: EmailAttempt) -> Change:
     return change(attempt, EventKind.UNASKABLE, check_at=None)
 
 
-def _next_check(attempt: EmailAttempt) -> dict[str, Any]:
+def _next_check(attempt: EmailAttempt, *, counts: bool = True) -> dict[str, Any]:
+    """A look-up and the replay that follows it count as one check."""
     if attempt.state != State.UNCERTAIN:
         return {}
-    spent = attempt.provider_checks >= len(_PAUSES)
-    check_at = None if spent else clock.now() + jittered(_PAUSES[attempt.provider_checks])
-    return {"provider_checks": attempt.provider_checks + 1, "check_at": check_at}
+    made = max(attempt.provider_checks + counts, 1)
+    check_at = None if made > len(_PAUSES) else clock.now() + jittered(_PAUSES[made - 1])
+    return {"provider_checks": made, "check_at": check_at}

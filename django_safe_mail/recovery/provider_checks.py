@@ -1,23 +1,25 @@
-"""Asking a provider about uncertain mail: a replay if it is safe, and else a look-up."""
+"""Asking a provider about uncertain mail: a look-up, and then a replay if that is safe."""
 
 import math
 import time
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from datetime import timedelta
 from functools import partial
+from uuid import UUID
 
 from django.db.models import QuerySet
 
 from ..conf import TransportConf, get_conf
-from ..lifecycle import evidence, handoffs, provider_checks, store
+from ..lifecycle import evidence, handoffs, provider_checks, screening, store
 from ..lifecycle.changes import Change, Observer
 from ..logs import log_failure
 from ..message.frozen import FORMAT_VERSION, FrozenMessage
 from ..models import EmailAttempt, State, Status
 from ..models.breaker import ALL_SENDERS, Cause
 from ..storage import clock, contents, origin
-from ..storage.databases import all_databases, in_each
+from ..storage.databases import in_each
 from ..text import describe
+from ..transports.base import Transport
 from ..transports.factory import make_transport
 from ..transports.lookup import LookupClient, LookupFailed
 from ..transports.types import Evidence, Handoff, Lookup, Verdict
@@ -30,6 +32,7 @@ _LONGEST_REPLAY = timedelta(seconds=30)
 _LONGEST_RATE_WAIT = 5
 _FAILURES_IN_A_ROW = 3
 _LEASE_SECONDS = 60
+_MOST_PASSED_OVER = 100
 
 
 def due(database: str, transport: str) -> QuerySet[EmailAttempt]:
@@ -51,92 +54,109 @@ def can_ask(transport: str) -> bool:
     return bool(made.replay_window or made.provider.can_look_up)
 
 
+def can_ask_about(attempt: EmailAttempt, transport: str) -> bool:
+    """Whether this uncertain mail can be looked up, or can still be replayed."""
+    if (conf := get_conf().transports.get(transport)) is None:
+        return False
+    made = make_transport(conf)
+    return made.provider.can_look_up or bool(_replay_envelope(attempt, made))
+
+
 def inquire(
     conf: TransportConf,
     observe: Observer = lambda changes: None,
     seconds: float = math.inf,
     stop: Stop | None = None,
 ) -> bool:
-    """Returns whether it stopped only because its time was up."""
+    """Make the checks that are due. Returns whether it stopped only because its time was up."""
     if not is_due(conf.name):
         return False
-    # One at a time for each transport, or together they would pass its rate limit.
-    lease = Lease(conf.name, "inquire", seconds=_LEASE_SECONDS)
-    ends_at = time.monotonic() + seconds
-    inquiry = _Inquiry(conf, observe)
-    with nullcontext(stop) if stop else Stop() as stopping:
-        try:
-            for database in all_databases():
-                for attempt_id in list(due(database, conf.name).values_list("pk", flat=True)):
-                    state = lease.take()
-                    resting = state.ask_again_at and state.ask_again_at > clock.now()
-                    if (
-                        stopping.is_asked
-                        or resting
-                        or not lease.is_held
-                        or inquiry.failures >= _FAILURES_IN_A_ROW
-                    ):
-                        return False
-                    if time.monotonic() > ends_at:
-                        return True
-                    if attempt := due(database, conf.name).filter(pk=attempt_id).first():
-                        inquiry.ask_about(attempt)
-        finally:
-            inquiry.finish()
-            lease.release()
-    return False
+    with (
+        nullcontext(stop) if stop else Stop() as stopping,
+        closing(_ProviderChecks(conf, observe, seconds, stopping)) as checks,
+    ):
+        return any(in_each(checks.work_through))
 
 
-class _Inquiry:
-    def __init__(self, conf: TransportConf, observe: Observer) -> None:
-        self._conf, self._observe = conf, observe
+def _replay_envelope(attempt: EmailAttempt, transport: Transport) -> tuple[str, ...] | None:
+    envelope = provider_checks.replay_envelope(attempt, transport.account, transport.replay_window)
+    return envelope if envelope and screening.may_replay(attempt) else None
+
+
+class _ProviderChecks:
+    def __init__(self, conf: TransportConf, observe: Observer, seconds: float, stop: Stop) -> None:
+        self._conf, self._observe, self._stop = conf, observe, stop
+        self._ends_at = time.monotonic() + seconds
+        # One at a time for each transport, or together they would pass its rate limit.
+        self._lease = Lease(conf.name, "inquire", seconds=_LEASE_SECONDS)
         self._transport = make_transport(conf)
         self._timeout = min(conf.timeout, _LONGEST_REPLAY)
         interval = self._transport.provider.lookup_interval
         self._client = LookupClient(interval, conf.timeout.total_seconds())
-        self.failures = 0
+        self._failures = 0
 
-    def finish(self) -> None:
+    def close(self) -> None:
         self._transport.close()
-        self._client.wait_for_turn()  # so that the next inquiry may begin at once
+        self._client.wait_for_turn()  # so that the next run may begin at once
+        self._lease.release()
 
-    def ask_about(self, attempt: EmailAttempt) -> None:
-        transport = self._transport
-        envelope = provider_checks.replay_envelope(
-            attempt, transport.account, transport.replay_window
-        )
-        can_look_up = transport.provider.can_look_up
-        message = contents.message_of(attempt) if envelope or can_look_up else None
-        if message and envelope:
-            try:
-                may_go = handoffs.is_still_valid(attempt)
-            except Exception as error:
-                log_failure(f"still_valid for {attempt.pk}", error)
-                self._write(provider_checks.put_off(attempt, "still_valid raised an error."))
-                return
-            if may_go:
-                replayed = self._replay(attempt, message, envelope)
-                if can_look_up and (now := replayed or attempt).state == State.UNCERTAIN:
-                    self._look_up(now, message, counts=replayed is None)
-                return
-        if message and can_look_up:
-            self._look_up(attempt, message, counts=True)
-        else:
-            self._write(provider_checks.stop_asking(attempt))
+    def work_through(self, database: str) -> bool:
+        """Returns whether it stopped only because its time was up."""
+        mails = due(database, self._conf.name).filter(check_at__lte=clock.now())
+        # Mail stays due if its replay must wait, as during a pause, or if someone has it locked.
+        still_due: list[UUID] = []
+        while len(still_due) < _MOST_PASSED_OVER and self._may_go_on():
+            if (attempt := mails.exclude(pk__in=still_due).first()) is None:
+                break
+            if time.monotonic() > self._ends_at:
+                return True
+            if not self._check(attempt):
+                still_due.append(attempt.pk)
+        return False
+
+    def _may_go_on(self) -> bool:
+        if self._stop.is_asked or self._failures >= _FAILURES_IN_A_ROW:
+            return False
+        state = self._lease.take()
+        return self._lease.is_held and not (state.ask_again_at and state.ask_again_at > clock.now())
+
+    def _check(self, attempt: EmailAttempt) -> bool:
+        """Returns whether anything was recorded. A look-up goes first, since it cannot send."""
+        looks_up = self._transport.provider.can_look_up
+        can_ask = looks_up or _replay_envelope(attempt, self._transport)
+        if not can_ask or (message := contents.message_of(attempt)) is None:
+            return self._write(provider_checks.stop_asking(attempt))
+        if looks_up:
+            attempt = self._look_up(attempt, message)
+        envelope = _replay_envelope(attempt, self._transport)
+        try:
+            may_go = envelope and handoffs.is_still_valid(attempt)
+        except Exception as error:
+            log_failure(f"still_valid for {attempt.pk}", error)
+            reason = "still_valid raised an error."
+            return looks_up or self._write(provider_checks.put_off(attempt, reason))
+        if envelope and may_go:
+            return self._replay(attempt, message, envelope, counts=not looks_up) or looks_up
+        return looks_up or self._write(provider_checks.stop_asking(attempt))
 
     def _replay(
-        self, attempt: EmailAttempt, message: FrozenMessage, envelope: tuple[str, ...]
-    ) -> EmailAttempt | None:
-        """None if it must wait: a replay can send, so pause, back-off and rate all apply."""
+        self,
+        attempt: EmailAttempt,
+        message: FrozenMessage,
+        envelope: tuple[str, ...],
+        *,
+        counts: bool,
+    ) -> bool:
+        """False if it must wait: a replay can send, so pause, back-off and rate all apply."""
         if not self._wait_for_turn():
-            return None
+            return False
         assert self._transport.replay_window is not None
         assert attempt.claim_token is not None
         closes_at = provider_checks.replay_closes_at(attempt, self._transport.replay_window)
         began = time.monotonic()
         left = min(self._timeout, min(closes_at, attempt.expires_at) - clock.now())
         if not self._write(provider_checks.begin_replay(attempt, self._timeout)):
-            return None
+            return False
         deadline = began + left.total_seconds()
         outcome = self._transport.send(
             Handoff(
@@ -159,8 +179,10 @@ class _Inquiry:
             hold=attempt.replay_until,
             envelope=envelope,
             outcome=outcome,
+            counts=counts,
         )
-        return self._record(attempt, rule)
+        self._record(attempt, rule)
+        return True
 
     def _wait_for_turn(self) -> bool:
         state = transport_state.read(self._conf.name)
@@ -180,7 +202,7 @@ class _Inquiry:
                 return True
         return False
 
-    def _look_up(self, attempt: EmailAttempt, message: FrozenMessage, *, counts: bool) -> None:
+    def _look_up(self, attempt: EmailAttempt, message: FrozenMessage) -> EmailAttempt:
         since = attempt.handoff_started_at or attempt.created_at
         lookup = Lookup(
             attempt.pk,
@@ -201,13 +223,14 @@ class _Inquiry:
             failure = f"The reply could not be read. {describe(error)}"
         self._count(failed=bool(failure), wait=wait)
         failure = self._transport.redact(failure)
-        self._record(
-            attempt,
-            partial(provider_checks.end_lookup, found=found, failure=failure, counts=counts),
+        found = [hit._replace(reply=self._transport.redact(str(hit.reply))) for hit in found]
+        evidence.add_blocks(attempt, found)
+        return self._record(
+            attempt, partial(provider_checks.end_lookup, found=found, failure=failure)
         )
 
     def _count(self, *, failed: bool, wait: float | None) -> None:
-        self.failures = self.failures + 1 if failed else 0
+        self._failures = self._failures + 1 if failed else 0
         if failed and wait is not None:
             transport_state.set_fields(
                 self._conf.name, ask_again_at=clock.now() + timedelta(seconds=wait or 1)

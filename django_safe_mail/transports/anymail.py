@@ -1,15 +1,17 @@
 """Every Anymail backend: it builds the payload, and our HTTP layer sees what happens to it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import anymail
 from anymail import exceptions
 
 from ..conf import TransportConf
+from ..exceptions import DeliveryRefused
 from ..message.addresses import canonical
 from ..text import describe
-from .base import Transport
-from .http import Exchange, guard
+from .api import ApiTransport
+from .http import Exchange, guard, preparing
 from .providers import Provider
 from .types import Answer, Handoff, Outcome, Verdict
 
@@ -18,20 +20,24 @@ _UNSENDABLE = (
     exceptions.AnymailSerializationError,
     exceptions.AnymailUnsupportedFeature,
 )
-_UNREADABLE = Answer(Verdict.UNKNOWN)
+_MOST_TELLING_FIRST = [
+    *(Verdict.ACCEPTED, Verdict.UNKNOWN, Verdict.FAULT),
+    *(Verdict.UNEXPLAINED, Verdict.TEMPORARY, Verdict.PERMANENT),
+]
 
 
-class AnymailTransport(Transport):
+class AnymailTransport(ApiTransport):
     def __init__(self, conf: TransportConf, backend: Any, provider: Provider) -> None:
         super().__init__(conf, backend, provider)
-        self._reached_posting = False
-        post_to_esp = backend.post_to_esp
+        run_pre_send = backend.run_pre_send
 
-        def post_and_note(*args: Any, **kwargs: Any) -> Any:
-            self._reached_posting = True
-            return post_to_esp(*args, **kwargs)
+        def refuse_if_cancelled(message: Any) -> bool:
+            if not run_pre_send(message):
+                raise DeliveryRefused("A pre_send receiver cancelled it.")
+            return True
 
-        backend.post_to_esp = post_and_note
+        backend.run_pre_send = preparing(refuse_if_cancelled)
+        backend.build_message_payload = preparing(backend.build_message_payload)
         if create_session := getattr(backend, "create_session", None):
             backend.create_session = lambda: guard(create_session())
 
@@ -47,63 +53,68 @@ class AnymailTransport(Transport):
         if session := getattr(self.backend, "session", None):
             guard(session)  # a subclass may make it without `create_session`
 
-    def _send(self, handoff: Handoff) -> Outcome:
-        self.require_unsealed(handoff)
-        message: Any = self.thaw(handoff)
-        self.provider.stamp(message, handoff)
-        if fault := self.connect(handoff.deadline):
-            return fault
-        self._reached_posting, error = False, None
-        with Exchange(handoff.deadline, self.provider.http_headers(handoff)) as exchange:
-            try:
-                self.backend.send_messages([message])
-            except Exception as raised:
-                error = raised  # perhaps from a `post_send` receiver, after a good send
+    def _post(self, message: Any, handoff: Handoff, exchange: Exchange) -> Outcome:
+        error = None
+        try:
+            preparing(self.provider.stamp)(message, handoff)
+            self.backend.send_messages([message])
+        except Exception as raised:
+            error = raised  # perhaps from a `post_send` receiver, after a good send
 
-        readable = exchange.response is None or self.provider.is_readable(exchange.response)
-        answers = self._answers(message, handoff) if readable else {}
-        if any(answer.verdict is Verdict.ACCEPTED for answer in answers.values()):
-            outcome = exchange.outcome(Verdict.ACCEPTED)
-        elif exchange.response is not None:
-            verdict = self.provider.judge(exchange.response, handoff)
-            if (
-                exchange.response.status_code >= 300
-                or verdict is not Verdict.UNKNOWN
-                or not answers
-            ):
-                return exchange.outcome(verdict)
-            all_rejected = all(answer.verdict is Verdict.PERMANENT for answer in answers.values())
-            outcome = exchange.outcome(Verdict.PERMANENT if all_rejected else Verdict.UNKNOWN)
-        elif exchange.error:
-            return exchange.failure()
-        else:
-            return exchange.outcome(*self._without_request(error))
+        response = exchange.response
+        entries = [] if response is None else self.provider.read_entries(response)
+        is_readable = response is None or self.provider.is_readable(response)
+        answers = self._answers(message, handoff, entries) if is_readable else {}
+        verdict = _most_telling(answers.values()).verdict
+        if verdict is not Verdict.ACCEPTED:
+            if response is None:
+                return self._unanswered(message, exchange, error)
+            judged = self.provider.judge(response, handoff)
+            # Under an error status, Anymail's reading of who was refused is guesswork.
+            is_detailed = answers and (entries or response.status_code < 300)
+            if not is_detailed or judged is Verdict.FAULT:
+                return exchange.outcome(judged)
+        outcome = exchange.outcome(verdict)
         outcome.answers = answers
         outcome.provider_id = next((a.provider_id for a in answers.values() if a.provider_id), "")
         return outcome
 
-    def _answers(self, message: Any, handoff: Handoff) -> dict[str, Answer]:
-        statuses = getattr(getattr(message, "anymail_status", None), "recipients", None)
-        if not statuses or not self._reached_posting:
+    def _answers(self, message: Any, handoff: Handoff, entries: list[Answer]) -> dict[str, Answer]:
+        named = _by_entry(message, entries) or self._by_status(message)
+        if not named:
             return {}
-        named = {
-            canonical(address): Answer(
-                self.provider.statuses.get(status.status, Verdict.UNKNOWN),
-                str(status.status),
-                str(status.message_id or ""),
-            )
-            for address, status in statuses.items()
-        }
         # A reply that took the mail need not name everyone, such as the Cc of a batch.
-        taken = [answer for answer in named.values() if answer.verdict is Verdict.ACCEPTED]
-        unnamed = Answer(Verdict.ACCEPTED) if taken else _UNREADABLE
+        is_taken = _most_telling(named.values()).verdict is Verdict.ACCEPTED
+        unnamed = Answer(Verdict.ACCEPTED if is_taken else Verdict.UNKNOWN)
         return {address: named.get(address.lower(), unnamed) for address in handoff.recipients}
 
-    def _without_request(self, error: Exception | None) -> tuple[Verdict, str]:
-        if error is None and not self._reached_posting:
-            return Verdict.PERMANENT, "A pre_send receiver cancelled it."
-        reply = describe(error) if error else "The backend gave no result."
+    def _by_status(self, message: Any) -> dict[str, Answer]:
+        status = getattr(message, "anymail_status", None)
+        named: dict[str, Answer] = {}
+        for spelling, reported in (getattr(status, "recipients", None) or {}).items():
+            verdict, reply = self.provider.read_status(spelling, reported.status, status)
+            answer, address = (
+                Answer(verdict, reply, str(reported.message_id or "")),
+                canonical(spelling),
+            )
+            # Anymail can list one address twice: in punycode, and in Unicode.
+            named[address] = _most_telling([named.get(address, answer), answer])
+        return named
+
+    def _read_error(self, exchange: Exchange, error: Exception) -> Outcome | None:
         if isinstance(error, _UNSENDABLE) or type(error) is exceptions.AnymailError:
-            return Verdict.PERMANENT, reply
-        # Once it began to post, a subclass may have used a client that we cannot see.
-        return Verdict.UNKNOWN if self._reached_posting else Verdict.TEMPORARY, reply
+            return exchange.outcome(Verdict.PERMANENT, describe(error))
+        return None
+
+
+def _by_entry(message: Any, entries: list[Answer]) -> dict[str, Answer]:
+    """A batch has an entry for each To, and every one of those carries the Cc and Bcc."""
+    if not entries or len(entries) not in (1, len(message.to)):
+        return {}
+    shared = dict.fromkeys(map(canonical, message.recipients()), _most_telling(entries))
+    return shared | dict(zip(map(canonical, message.to), entries, strict=False))
+
+
+def _most_telling(answers: Iterable[Answer]) -> Answer:
+    nothing = Answer(Verdict.UNKNOWN)
+    return min(answers, key=lambda a: _MOST_TELLING_FIRST.index(a.verdict), default=nothing)

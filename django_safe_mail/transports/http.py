@@ -1,33 +1,38 @@
-"""The one HTTP layer: a single request, on a fresh connection, within a total deadline.
+"""The one HTTP layer: `requests` prepares a single request, and we send it and see how far it got.
 
-A server may close a kept connection just as it is used again, and from outside that looks the
-same as a lost answer. So no connection is ever used twice.
+"Not sent" needs a failure that we saw before the first byte left. If a request gets past this
+layer unseen, nothing is known of it.
 """
 
-import http.client
-import io
 import math
-import socket
-import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
-from typing import Any, Self
+from typing import Any, ParamSpec, Self, TypeVar
+from urllib.parse import urlsplit
 
 import requests
-from requests.adapters import HTTPAdapter
-from urllib3.connection import HTTPConnection
-from urllib3.util import create_urllib3_context
+from requests.adapters import BaseAdapter, HTTPAdapter
+from requests.utils import (
+    get_encoding_from_headers,
+    prepend_scheme_if_needed,
+    select_proxy,
+    urldefragauth,
+)
+from urllib3.exceptions import ConnectTimeoutError
 
 from ..text import describe
-from .deadline import Stopwatch, limit, send_all, time_left
+from .deadline import Stopwatch, time_left
+from .http_wire import CONNECT_TIMEOUT, Connection, Route, serialise
 from .types import Outcome, Verdict
 
-MAX_REPLY = 4 * 2**20
-_CONNECT_TIMEOUT = 30
 _LONGEST_RETRY_AFTER = 86400
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _exchange: ContextVar["Exchange"] = ContextVar("safe_mail_exchange")
 
@@ -35,15 +40,20 @@ _exchange: ContextVar["Exchange"] = ContextVar("safe_mail_exchange")
 class Exchange:
     """Watches the one request that guarded sessions may make inside its `with` block."""
 
-    def __init__(self, deadline: float, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        deadline: float,
+        headers: Mapping[str, str] | None = None,
+        connection: Connection | None = None,
+    ) -> None:
         self.deadline = deadline
         self.headers = headers or {}
+        self.connection = connection or Connection()
         self.phase = "prepare"
-        self.has_left = False
-        """From here on, the server may have the request."""
         self.tls: bool | None = None
         self.response: requests.Response | None = None
-        self.error: BaseException | None = None
+        self.error: Exception | None = None
+        """What we saw go wrong, in `phase`."""
         self.watch = Stopwatch()
 
     def __enter__(self) -> Self:
@@ -53,6 +63,11 @@ class Exchange:
     def __exit__(self, *exception: object) -> None:
         _exchange.reset(self._token)
 
+    @property
+    def has_left(self) -> bool:
+        """Whether the server may have the request."""
+        return self.phase not in ("prepare", "connect")
+
     def outcome(self, verdict: Verdict, reply: str = "") -> Outcome:
         outcome = Outcome(verdict, self.phase, reply, timings=self.watch.timings, tls=self.tls)
         if self.response is not None:
@@ -60,18 +75,39 @@ class Exchange:
             outcome.retry_after = retry_after(self.response)
         return outcome
 
-    def failure(self) -> Outcome:
-        """The outcome of a request that got no whole response."""
-        assert self.error is not None
-        verdict = Verdict.UNKNOWN if self.has_left else Verdict.FAULT
-        return self.outcome(verdict, describe_cause(self.error))
+    def failure(self, raised: Exception) -> Outcome:
+        """The outcome of a backend's call that raised, and for which we saw no response."""
+        # A backend may catch the failure that we saw, and try again with a client of its own.
+        if self.has_left or self.error not in _causes(raised):
+            return self.outcome(Verdict.UNKNOWN, describe_cause(self.error or raised))
+        verdict = Verdict.FAULT if self.phase == "connect" else Verdict.UNEXPLAINED
+        return self.outcome(verdict, describe_cause(raised))
 
 
-def guard(session: requests.Session) -> requests.Session:
+def preparing(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a step that sends nothing: if it raises, the exchange has seen that."""
+
+    def watched(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return step(*args, **kwargs)
+        except Exception as error:
+            if exchange := _exchange.get(None):
+                exchange.error = error
+            raise
+
+    return watched
+
+
+def guard(session: Any) -> requests.Session:
     """Route a session through this layer, whatever adapters are or will be mounted on it."""
-    session.get_adapter = lambda url: _Adapter()  # type: ignore[method-assign]
-    session.get_redirect_target = lambda resp: None  # type: ignore[method-assign]
-    return session
+    guarded: requests.Session = session
+    if not isinstance(session.get_adapter("http://"), _Adapter):
+        adapter = _Adapter(trusts_environment=session.trust_env)
+        session.trust_env = False  # it would read the whole environment for each request
+        session.get_adapter = lambda url: adapter
+        session.get_redirect_target = lambda resp: None
+        session.prepare_request = preparing(session.prepare_request)
+    return guarded
 
 
 def summarise(response: requests.Response) -> str:
@@ -105,111 +141,100 @@ def describe_cause(error: BaseException) -> str:
     return describe(error)
 
 
-class _Adapter(HTTPAdapter):
-    def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+class _Adapter(BaseAdapter):
+    def __init__(self, *, trusts_environment: bool) -> None:
+        self._trusts_environment = trusts_environment
+        self._environment = cache(_read_environment)
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **settings: Any) -> Any:
         exchange = _exchange.get()
         if exchange.has_left:
             raise requests.RequestException("A hand-off makes one request, and this is a second.")
-        exchange.phase = "connect"
-        exchange.watch.lap("prepare")
-        request.headers.update({**exchange.headers, "Connection": "close"})
         try:
-            left = time_left(exchange.deadline)
-            kwargs["timeout"] = (min(left, _CONNECT_TIMEOUT), left)
-            response = super().send(request, *args, **kwargs)
-            exchange.watch.lap("first byte")
-            with response:
-                response._content = _read_capped(response)
+            route = self._route(str(request.url), settings)
+            exchange.tls = route.is_tls
+            request.headers.update({**exchange.headers, "Accept-Encoding": "identity"})
+            is_plain = not route.proxy or route.proxy.lower().startswith("http://")
+            exchange.response = (_send if is_plain else _send_by_requests)(exchange, route, request)
         except Exception as error:
-            exchange.error = error
-            raise
-        finally:
-            self.close()
-        exchange.response = response
-        return response
+            exchange.connection.close()
+            exchange.error = requests.ConnectionError(describe(error), request=request)
+            raise exchange.error from error
+        return exchange.response
 
-    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
-        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
-        pool.ConnectionCls = _watched(pool.ConnectionCls)
-        return pool
-
-
-def _read_capped(response: requests.Response) -> bytes:
-    body = bytearray()
-    for chunk in response.iter_content(65536):
-        body += chunk
-        if len(body) > MAX_REPLY:
-            raise requests.RequestException(f"The reply is over {MAX_REPLY} bytes.")
-    return bytes(body)
-
-
-class _Reader(io.RawIOBase):
-    def __init__(self, stream: Any, sock: socket.socket) -> None:
-        self._stream, self._sock = stream, sock
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> Any:
-        limit(self._sock, _exchange.get().deadline)
-        return self._stream.readinto(buffer)
-
-    def close(self) -> None:
-        self._stream.close()
-        super().close()
+    def _route(self, url: str, settings: dict[str, Any]) -> Route:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("The URL must begin with https:// or http://.")
+        proxies, verify = settings.get("proxies") or {}, settings.get("verify", True)
+        if self._trusts_environment:
+            environment = self._environment(f"{parts.scheme}://{parts.netloc}")
+            proxies = environment["proxies"] | proxies
+            verify = environment["verify"] if verify is True else verify
+        proxy = select_proxy(url, proxies) if proxies else None
+        proxy = proxy and prepend_scheme_if_needed(proxy, "http")
+        is_tls, cert = parts.scheme == "https", settings.get("cert")
+        port = parts.port or (443 if is_tls else 80)
+        cert = tuple(cert) if isinstance(cert, list) else cert
+        return Route(is_tls, parts.hostname, port, proxy, verify, cert)
 
 
-class _Response(http.client.HTTPResponse):
-    def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
-        super().__init__(sock, *args, **kwargs)
-        self.fp = io.BufferedReader(_Reader(self.fp.detach(), sock))
+def _read_environment(origin: str) -> Mapping[str, Any]:
+    return requests.Session().merge_environment_settings(origin, {}, None, None, None)
 
 
-class _Watched(HTTPConnection):
-    response_class = _Response
+def _send(exchange: Exchange, route: Route, request: requests.PreparedRequest) -> requests.Response:
+    connection, deadline, watch = exchange.connection, exchange.deadline, exchange.watch
+    method, target, headers = str(request.method), request.path_url, dict(request.headers)
+    headers["Connection"] = "keep-alive" if connection.keep else "close"
+    if route.proxy and not route.is_tls:
+        target, headers = urldefragauth(str(request.url)), headers | route.proxy_login()
+    written = serialise(route, method, target, headers, request.body)
+    watch.lap("prepare")
 
-    def _new_conn(self) -> socket.socket:
-        sock = super()._new_conn()
-        _exchange.get().watch.lap("connect")
-        return sock
+    exchange.phase = "connect"
+    connection.open(route, deadline, watch)
+    time_left(deadline)  # a worker that was frozen must send nothing
 
-    def connect(self) -> None:
-        exchange, settings = _exchange.get(), vars(self)
-        exchange.tls = "ssl_context" in settings
-        if exchange.tls and (settings["ca_certs"] or settings["ca_cert_dir"]):
-            context = _tls_context(
-                settings["ca_certs"], settings["ca_cert_dir"], settings["cert_file"]
-            )
-            settings.update(ssl_context=context, ca_certs=None, ca_cert_dir=None)
-        super().connect()
-        if exchange.tls:
-            exchange.watch.lap("tls")
+    exchange.phase = "upload"
+    connection.write(written, deadline)
+    watch.lap("upload")
 
-    def request(self, *args: Any, **kwargs: Any) -> None:
-        exchange = _exchange.get()
-        if self.sock is None:
-            self.connect()
-        time_left(exchange.deadline)  # a worker that was frozen must send nothing
-        exchange.has_left = True
-        exchange.phase = "upload"
-        super().request(*args, **kwargs)
+    exchange.phase = "reply"
+    reply = connection.read_head(method, deadline)
+    watch.lap("first byte")
+    response = requests.Response()
+    response._content = connection.read_body(reply)
+    response.status_code, response.reason = reply.status, reply.reason
+    response.headers.update(reply.headers.items())
+    response.encoding = get_encoding_from_headers(response.headers)
+    response.url, response.request = str(request.url), request
+    return response
+
+
+def _send_by_requests(
+    exchange: Exchange, route: Route, request: requests.PreparedRequest
+) -> requests.Response:
+    """Through a SOCKS proxy or one that speaks TLS, which the standard library cannot use."""
+    exchange.phase = "connect"
+    left = time_left(exchange.deadline)
+    with closing(HTTPAdapter()) as adapter:
+        proxies = {"all": str(route.proxy)}
+        adapter.proxy_manager_for(proxies["all"])  # it raises if PySocks is missing
         exchange.phase = "reply"
-        exchange.watch.lap("upload")
-
-    def send(self, data: Any) -> None:
-        send_all(self.sock, data, _exchange.get().deadline)
-
-
-@cache
-def _watched(connection_class: type[HTTPConnection]) -> type[HTTPConnection]:
-    return type(connection_class.__name__, (_Watched, connection_class), {})
-
-
-@cache
-def _tls_context(
-    file: str | None, folder: str | None, client_certificate: object
-) -> ssl.SSLContext:
-    """Kept, since loading the trusted certificates costs more than a request does."""
-    context = create_urllib3_context()
-    context.load_verify_locations(file, folder)
-    return context
+        try:
+            timeout = (min(left, CONNECT_TIMEOUT), left)
+            response = adapter.send(request, False, timeout, route.verify, route.cert, proxies)
+        except requests.ConnectionError as error:
+            reason = getattr(error.args[0], "reason", None)
+            if isinstance(getattr(reason, "original_error", reason), ConnectTimeoutError):
+                exchange.phase = "connect"  # urllib3 counts a refused connection as one too
+            raise
+        response._content = response.content
+        return response

@@ -1,11 +1,15 @@
 import time
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import requests
 
 from .http import Exchange, describe_cause, guard, json_body, retry_after, summarise
+from .types import Lookup
 
 _TIMEOUT = 15
+_CLOCK_SKEW = timedelta(minutes=2)
+_LONGEST_HANDOFF = timedelta(minutes=15)
 
 
 class LookupFailed(Exception):
@@ -36,6 +40,12 @@ class LookupClient:
         if not 200 <= response.status_code < 300 or body is None:
             raise LookupFailed(summarise(response), retry_after(response))
         return body
+
+    @staticmethod
+    def period(lookup: Lookup) -> tuple[datetime, datetime]:
+        """When the provider may have logged the hand-off, by its own clock and in UTC."""
+        since = lookup.since.astimezone(UTC)
+        return since - _CLOCK_SKEW, since + _LONGEST_HANDOFF
 
     def wait_for_turn(self) -> None:
         time.sleep(max(0, self._next_at - time.monotonic()))

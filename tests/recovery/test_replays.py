@@ -2,12 +2,12 @@ from datetime import timedelta
 
 import pytest
 
-from django_safe_mail import DecisionRefused, resend
+from django_safe_mail import DecisionRefused, block_address, resend
 from django_safe_mail.actions import set_paused
 from django_safe_mail.lifecycle import decisions, provider_checks, store
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FakeProvider
-from tests.support import events, fresh, queue, state
+from tests.support import PAT, events, fresh, queue, state
 from tests.support.apis import FakeApi
 
 
@@ -24,24 +24,49 @@ def outbox(outbox_to):
     return outbox_to(FakeProvider(lookups=False), TIMEOUT=20)
 
 
-@pytest.mark.parametrize(
-    ("replays", "lookups", "expected"),
-    [(True, False, "sent"), (False, True, "sent"), (False, False, "uncertain")],
-)
-def test_a_hundred_lost_answers(outbox_to, replays, lookups, expected):
-    outbox = outbox_to(FakeProvider(replays=replays, lookups=lookups), TIMEOUT=20)
+def lose_a_hundred_answers(outbox_to, **abilities):
+    outbox = outbox_to(FakeProvider(**abilities), TIMEOUT=20)
     outbox.server.will(*["accept_then_close"] * 100)
     for number in range(100):
         queue(f"{number}@example.com")
     outbox.deliver()
-    assert EmailAttempt.objects.uncertain().count() == 100
-    for _ in range(2):
+    return outbox
+
+
+@pytest.mark.parametrize("replays", [True, False])
+def test_a_hundred_lost_answers(outbox_to, replays):
+    outbox = lose_a_hundred_answers(outbox_to, replays=replays, lookups=not replays)
+    for _ in range(12):  # with no time passing: it is each settled doubt that ends the hold
         outbox.reconcile()
-        outbox.advance(3600)
-    assert EmailAttempt.objects.filter(state=expected).count() == 100
+    assert EmailAttempt.objects.filter(state="sent").count() == 100
     assert sorted(a.recipients[0] for a in outbox.inbox) == sorted(
         f"{number}@example.com" for number in range(100)
     )
+
+
+def test_lost_answers_that_nothing_settles_hold_the_rest(outbox_to):
+    outbox = lose_a_hundred_answers(outbox_to, replays=False, lookups=False)
+    outbox.reconcile()
+    assert EmailAttempt.objects.uncertain().count() == len(outbox.inbox) <= 34
+    assert EmailAttempt.objects.queued().count() == 100 - len(outbox.inbox)
+
+
+@pytest.mark.parametrize(("act", "posts"), [("accept_then_close", 1), ("drop", 2)])
+def test_a_look_up_goes_first_and_a_miss_is_replayed(outbox_to, act, posts):
+    outbox = outbox_to(FakeApi("brevo"), TIMEOUT=20)
+    mail = lose_answer(outbox, act)
+    records = [{"email": PAT, "tags": [str(mail.pk)]} for _ in outbox.inbox]
+    outbox.server.on_lookup = lambda request: request.reply(200, {"transactionalEmails": records})
+    outbox.reconcile()
+    assert (state(mail), len(outbox.server.sends), len(outbox.inbox)) == ("sent", posts, 1)
+    assert mail.provider_checks == 1
+
+
+def test_no_replay_to_an_address_that_was_blocked_since(outbox):
+    mail = lose_answer(outbox, "drop")
+    block_address(PAT)
+    outbox.reconcile()
+    assert (state(mail), outbox.inbox) == ("uncertain", [])
 
 
 @pytest.mark.parametrize("act", ["accept_then_close", "accept_then_garble", "drop"])

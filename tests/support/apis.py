@@ -9,6 +9,7 @@ from django_safe_mail.testing.http import HttpServer, response
 from . import PAT
 
 KEY = "key-that-must-stay-secret"
+SES_V1 = "<Response>{}<ResponseMetadata><RequestId>1</RequestId></ResponseMetadata></Response>"
 
 
 class Api(NamedTuple):
@@ -21,7 +22,17 @@ class Api(NamedTuple):
 APIS = {
     "gateway": Api({"token": KEY}, (202, {"id": "id-1"}), (422, {})),
     "amazon_ses": Api(
-        {}, (200, {"MessageId": "id-1"}), (400, {}, {"X-Amzn-ErrorType": "MessageRejected"})
+        {}, (200, {"MessageId": "id-1"}), (400, {}, {"X-Amzn-ErrorType": "BadRequestException"})
+    ),
+    "django_ses": Api(
+        {},
+        (
+            200,
+            SES_V1.format(
+                "<SendRawEmailResult><MessageId>id-1</MessageId></SendRawEmailResult>"
+            ).encode(),
+        ),
+        (400, SES_V1.format("<Error><Code>InvalidParameterValue</Code></Error>").encode()),
     ),
     "brevo": Api(
         {"api_key": KEY}, (201, {"messageId": "id-1"}), (400, {"code": "invalid_parameter"})
@@ -29,7 +40,7 @@ APIS = {
     "mailersend": Api(
         {"api_token": KEY},
         (202, b"", {"X-Message-Id": "id-1", "Content-Type": "text/html"}),
-        (422, {"message": "The to.0.email must be valid."}),
+        (422, {"message": "The to.0.email must be a valid email address. #MS42208"}),
     ),
     "mailgun": Api(
         {"api_key": KEY},
@@ -54,7 +65,7 @@ APIS = {
     "postal": Api(
         {"api_key": KEY},
         (200, {"status": "success", "data": {"messages": {PAT: {"id": "id-1", "token": "t"}}}}),
-        (200, {"status": "error", "data": {"code": "UnauthenticatedFromAddress"}}),
+        (200, {"status": "error", "data": {"code": "NoContent"}}),
     ),
     "postmark": Api(
         {"server_token": KEY},
@@ -65,9 +76,13 @@ APIS = {
     "scaleway": Api(
         {"secret_key": KEY, "project_id": "p"},
         (200, {"emails": [{"id": "id-1", "mail_rcpt": PAT, "status": "new"}]}),
-        (400, {"type": "invalid_arguments"}),
+        (400, {"type": "invalid_arguments", "details": [{"argument_name": "to"}]}),
     ),
-    "sendgrid": Api({"api_key": KEY}, (202, b""), (400, {"errors": []})),
+    "sendgrid": Api(
+        {"api_key": KEY},
+        (202, b""),
+        (400, {"errors": [{"field": "personalizations.0.to.0.email"}]}),
+    ),
     "sparkpost": Api(
         {"api_key": KEY},
         (
@@ -80,7 +95,7 @@ APIS = {
                 }
             },
         ),
-        (422, {"errors": []}),
+        (400, {"errors": [{"code": "5002"}]}),
     ),
     "unisender_go": Api(
         {"api_key": KEY},
@@ -105,6 +120,10 @@ class FakeApi(HttpServer):
         if self.name == "gateway":
             backend = "django_safe_mail.backends.GatewayBackend"
             return {"BACKEND": backend, "OPTIONS": {"url": self.url} | options}
+        if self.name == "django_ses":
+            keys = {"aws_access_key": "fake", "aws_secret_key": KEY, "aws_auto_throttle": "0"}
+            where = {"aws_region_name": "eu-west-1", "aws_region_endpoint": self.url}
+            return {"BACKEND": "django_ses.SESBackend", "OPTIONS": keys | where | options}
         if self.name == "amazon_ses":
             keys = {"aws_access_key_id": "fake", "aws_secret_access_key": KEY}
             options["client_params"] = keys | {"endpoint_url": self.url, "region_name": "eu-west-1"}
@@ -113,7 +132,7 @@ class FakeApi(HttpServer):
         return {"BACKEND": f"anymail.backends.{self.name}.EmailBackend", "OPTIONS": options}
 
     def handle(self, request):
-        if request.method == "GET" or request.path.startswith("/logs"):
+        if request.method == "GET" or request.path.startswith(("/logs", "/messages/search")):
             self.lookups.append(request)
             self.on_lookup(request)
         else:

@@ -85,7 +85,8 @@ def test_each_recipient_has_a_result(outbox_to):
 
 def test_part_of_a_mailjet_batch_can_succeed_under_a_400(outbox_to):
     outbox = outbox_to(FakeApi("mailjet"))
-    results = [{"Status": "success", "To": [{"Email": PAT, "MessageID": 1}]}, {"Status": "error"}]
+    refusal = {"Status": "error", "Errors": [{"ErrorCode": "mj-0013"}]}
+    results = [{"Status": "success", "To": [{"Email": PAT, "MessageID": 1}]}, refusal]
     outbox.server.on_send = lambda request: request.reply(400, {"Messages": results})
     mail = queue_message(AnymailMessage("Hello", "Hi.", to=[PAT, SAM], merge_data={}))
     outbox.deliver()

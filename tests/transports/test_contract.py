@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_safe_mail import get_status
-from django_safe_mail.models import Event
+from django_safe_mail.models import EmailAttempt, Event
 from django_safe_mail.worker import transport_state
 from tests.support import fresh, last_report, queue, state
 from tests.support.apis import APIS, KEY, FakeApi
@@ -109,9 +109,10 @@ def test_garbage_is_never_a_refusal_unless_it_is_a_4xx_and_never_a_second_post(o
         transport_state.set_fields("default", breakers={})
         mail = queue()
         outbox.deliver()
-        possible = {200: {"sent"}, 202: {"sent"}, 400: {"refused"}}.get(status, set())
+        possible = {200: {"sent"}, 202: {"sent"}, 400: {"refused", "queued"}}.get(status, set())
         assert state(mail) in {"uncertain", *possible}
         assert len(fake.sends) == 1
+        EmailAttempt.objects.all().delete()
 
     check()
 

@@ -1,4 +1,6 @@
-from collections.abc import Iterator, Mapping
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import requests
@@ -6,11 +8,15 @@ from django.conf import settings
 
 from ..http import json_body
 from ..lookup import LookupClient
-from ..types import Evidence, Handoff, Lookup, Verdict
+from ..types import Answer, Evidence, Fate, Handoff, Lookup, Verdict
 
 CORRELATION_KEY = "safe_mail_id"
 
-_ALWAYS_FAULTS = {401: Verdict.FAULT, 429: Verdict.FAULT}
+_EVERYWHERE = {
+    **dict.fromkeys([401, 402, 429], Verdict.FAULT),
+    413: Verdict.PERMANENT,
+}
+_TAKEN = ("queued", "sent", "deferred", "autoresponded", "opened", "clicked", "subscribed")
 
 
 class Provider:
@@ -18,10 +24,18 @@ class Provider:
 
     name = ""
     api_url = ""
+    eu_api_url = ""
+    """For look-ups behind an SMTP relay whose host has `.eu.` in it."""
 
     refusals: Mapping[int | str, Verdict] = {}
-    """The HTTP statuses and error codes that prove that nothing was sent. A code goes first."""
+    """The HTTP statuses and error codes that prove that nothing was sent. A code goes first.
+
+    `PERMANENT` is for what is documented to be about one message, `FAULT` for what concerns the
+    whole transport, and `UNEXPLAINED` for the rest, such as a sender that is not verified.
+    """
     error_code_field = ""
+    bad_message = ""
+    """A pattern. An unexplained refusal whose body matches it is about the message after all."""
     statuses: Mapping[str, Verdict] = {
         "sent": Verdict.ACCEPTED,
         "queued": Verdict.ACCEPTED,
@@ -30,16 +44,27 @@ class Provider:
     }
     """What Anymail's status for a recipient proves."""
 
+    fates: Mapping[str, Fate] = {
+        **dict.fromkeys(_TAKEN, Fate.ACCEPTED),
+        **{fate.value: fate for fate in Fate},
+        "failed": Fate.REJECTED,
+    }
+    """What each of Anymail's event types proves. Any other proves nothing."""
+    hard_bounce: tuple[str, Collection[object]] = ("", ())
+    """A dotted path in the provider's own event, and the values that mean a hard bounce."""
+
     metadata_fields = 0
-    """How many it takes. Ours is left out where the caller's leave no room."""
+    metadata_bytes: float = float("inf")
+    """How much it takes. Ours is left out where the caller's leaves no room."""
     smtp_metadata_header = ""
     replay_window: float | None = None
     """Seconds for which it remembers an idempotency key."""
     replays_over_smtp = False
     lookup_interval = 0.1
     """Seconds between look-up requests."""
+    smtp_username_is: str | None = None
     smtp_password_is: str | None = None
-    """The API option whose value is also the SMTP password."""
+    """The API options whose values are also the SMTP login."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.options = options
@@ -47,26 +72,38 @@ class Provider:
     @classmethod
     def relay_options(cls, smtp_backend: Any) -> dict[str, Any]:
         """What an SMTP transport knows of the provider's API, short of PROVIDER_OPTIONS."""
-        options = {cls.smtp_password_is: smtp_backend.password} if cls.smtp_password_is else {}
+        login = {
+            cls.smtp_username_is: smtp_backend.username,
+            cls.smtp_password_is: smtp_backend.password,
+        }
+        options = {name: value for name, value in login.items() if name}
+        if cls.eu_api_url and ".eu." in str(smtp_backend.host).lower():
+            options["api_url"] = cls.eu_api_url
         prefix = f"{cls.name.upper().replace(' ', '_')}_"
         for name, value in getattr(settings, "ANYMAIL", {}).items():
             if name.startswith(prefix):
                 options[name.removeprefix(prefix).lower()] = value
         return options
 
-    @property
-    def can_look_up(self) -> bool:
-        return False
-
     def url(self, path: str) -> str:
         return f"{(self.options.get('api_url') or self.api_url).rstrip('/')}/{path}"
 
+    # Marking a mail as ours.
+
     def stamp(self, message: Any, handoff: Handoff) -> None:
         """Put our correlation id on a message that Anymail is about to send."""
-        theirs = getattr(message, "metadata", {})
-        defaults = self.options.get("send_defaults", {}).get("metadata") or {}
-        if len({**defaults, **(theirs or {})}) < self.metadata_fields:
-            message.metadata = (theirs or {}) | {CORRELATION_KEY: str(handoff.id)}
+        stamped = (getattr(message, "metadata", None) or {}) | {CORRELATION_KEY: str(handoff.id)}
+        shared = (self.send_default("metadata") or {}) | stamped
+        personal = (getattr(message, "merge_metadata", None) or {}).values()
+        if all(self.has_room(message, shared | own) for own in personal or [{}]):
+            message.metadata = stamped
+
+    def has_room(self, message: Any, metadata: dict[str, Any]) -> bool:
+        size = len(json.dumps(metadata, default=str))
+        return len(metadata) <= self.metadata_fields and size <= self.metadata_bytes
+
+    def send_default(self, name: str) -> Any:
+        return self.options.get("send_defaults", {}).get(name)
 
     def http_headers(self, handoff: Handoff) -> dict[str, str]:
         return {}
@@ -76,22 +113,75 @@ class Provider:
             return {}
         return {self.smtp_metadata_header: {CORRELATION_KEY: str(handoff.id)}}
 
+    # Reading the reply to a hand-off.
+
     def error_code(self, response: requests.Response) -> str:
-        body = json_body(response) if self.error_code_field else None
-        return str(body.get(self.error_code_field)) if isinstance(body, dict) else ""
+        return str(dig(json_body(response), self.error_code_field)) if self.error_code_field else ""
 
     def is_readable(self, response: requests.Response) -> bool:
         """Whether Anymail's reading of this response can be believed."""
         return True
+
+    def read_status(self, address: str, status: str, result: Any) -> tuple[Verdict, str]:
+        """The verdict and the reply for one recipient. `result` is the `anymail_status`."""
+        return self.statuses.get(status, Verdict.UNKNOWN), str(status)
+
+    def read_entries(self, response: requests.Response) -> list[Answer]:
+        """The result for each message of a batch, in order, where Anymail's statuses say less."""
+        return []
 
     def judge(self, response: requests.Response, handoff: Handoff) -> Verdict:
         """What a response that is not a readable success proves."""
         status = response.status_code
         if not 400 <= status < 500 or status in (408, 409):
             return Verdict.UNKNOWN
-        by_status = self.refusals.get(status) or _ALWAYS_FAULTS.get(status, Verdict.UNKNOWN)
-        return self.refusals.get(self.error_code(response), by_status)
+        by_status = self.refusals.get(status) or _EVERYWHERE.get(status, Verdict.UNKNOWN)
+        verdict = self.refusals.get(self.error_code(response), by_status)
+        body = response.content.decode(errors="replace")
+        if (
+            verdict is Verdict.UNEXPLAINED
+            and self.bad_message
+            and re.search(self.bad_message, body)
+        ):
+            return Verdict.PERMANENT
+        return verdict
+
+    # Reading one of Anymail's tracking events.
+
+    def ids_in(self, event: Any) -> list[object]:
+        """What may be our correlation id."""
+        return [found] if (found := dig(event.metadata, CORRELATION_KEY)) else []
+
+    def fate_of(self, event: Any) -> Fate | None:
+        return self.fates.get(event.event_type)
+
+    def is_hard_bounce(self, event: Any) -> bool:
+        path, values = self.hard_bounce
+        return event.event_type == "bounced" and dig(event.esp_event, path) in values
+
+    # Looking a mail up.
+
+    @property
+    def can_look_up(self) -> bool:
+        return False
 
     def look_up(self, client: LookupClient, lookup: Lookup) -> Iterator[Evidence]:
         """The records that carry `lookup.id`. Never trust the API's filter: check each one."""
         raise NotImplementedError
+
+
+REJECTS_AFTER_TAKING = {**Provider.fates, "rejected": Fate.BOUNCED, "failed": Fate.BOUNCED}
+"""The `fates` of a provider that has events only for mail that it took."""
+
+
+def dig(value: Any, path: str) -> Any:
+    """What is at a dotted path in nested dicts, or None."""
+    for name in path.split("."):
+        value = value.get(name) if isinstance(value, Mapping) else None
+    return value
+
+
+def records(value: Any) -> list[dict[str, Any]]:
+    """A list of JSON objects, or an empty one if it is anything else."""
+    is_fit = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+    return value if is_fit else []

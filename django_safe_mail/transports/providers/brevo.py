@@ -5,7 +5,7 @@ import requests
 
 from ..lookup import LookupClient
 from ..types import Evidence, Handoff, Lookup, Verdict
-from .base import Provider
+from .base import REJECTS_AFTER_TAKING, Provider
 
 _PAGE = 100
 _MOST_PAGES = 5
@@ -15,7 +15,8 @@ class Brevo(Provider):
     name = "Brevo"
     api_url = "https://api.brevo.com/v3/"
     refusals = {
-        400: Verdict.PERMANENT,
+        400: Verdict.UNEXPLAINED,
+        403: Verdict.UNEXPLAINED,
         "account_under_validation": Verdict.FAULT,
         "not_enough_credits": Verdict.FAULT,
         "permission_denied": Verdict.FAULT,
@@ -23,6 +24,10 @@ class Brevo(Provider):
         "duplicate_request": Verdict.UNKNOWN,
     }
     error_code_field = "code"
+    # A sender that is not verified is an invalid parameter too.
+    bad_message = r'(?is)^(?!.*sender).*"(invalid|missing)_parameter"'
+    fates = REJECTS_AFTER_TAKING
+    hard_bounce = ("event", ["hard_bounce", "invalid_email"])
     metadata_fields = 1000
     smtp_metadata_header = "X-Mailin-custom"
     replay_window = 15 * 60  # its guide says 30 minutes and its changelog 15

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
+from ..gateway_format import read_event
 from ..lookup import LookupClient
-from ..types import Evidence, Fate, Lookup, Verdict
+from ..types import Evidence, Lookup, Verdict
 from .base import Provider
 
 _MOST_PAGES = 100
@@ -13,7 +13,8 @@ class Gateway(Provider):
     name = "Gateway"
     refusals = {
         **dict.fromkeys([400, 413, 422], Verdict.PERMANENT),
-        **dict.fromkeys([403, 404, 405], Verdict.FAULT),
+        **dict.fromkeys([404, 405], Verdict.FAULT),
+        403: Verdict.UNEXPLAINED,
     }
     lookup_interval = 0.01
 
@@ -33,17 +34,3 @@ class Gateway(Provider):
             if not page.get("next"):
                 return
             params["cursor"] = page["next"]
-
-
-def read_event(event: dict[str, Any]) -> Evidence | None:
-    """One status event, from a look-up or the webhook. None if its status is not one of ours."""
-    if (status := str(event.get("status")).lower()) not in list(Fate):
-        return None
-    at = datetime.fromisoformat(event["at"]) if event.get("at") else None
-    return Evidence(
-        str(event["recipient"]),
-        Fate(status),
-        provider_id=str(event.get("message_id") or ""),
-        at=at and at.replace(tzinfo=at.tzinfo or UTC),
-        reply=str(event.get("reason") or ""),
-    )

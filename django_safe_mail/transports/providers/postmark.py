@@ -1,9 +1,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+import requests
+
+from ..http import json_body
 from ..lookup import LookupClient
-from ..types import Evidence, Handoff, Lookup, Verdict
-from .base import CORRELATION_KEY, Provider
+from ..types import Answer, Evidence, Fate, Handoff, Lookup, Verdict
+from .base import CORRELATION_KEY, Provider, records
 
 _PAGE = 100
 _MOST_PAGES = 5
@@ -13,12 +16,18 @@ class Postmark(Provider):
     name = "Postmark"
     api_url = "https://api.postmarkapp.com/"
     refusals = {
-        413: Verdict.PERMANENT,
-        422: Verdict.PERMANENT,
+        422: Verdict.UNEXPLAINED,
+        "300": Verdict.PERMANENT,  # an invalid message
+        "406": Verdict.PERMANENT,  # an inactive recipient
+        "410": Verdict.PERMANENT,  # too large a batch
+        "411": Verdict.PERMANENT,  # a forbidden attachment
         "10": Verdict.FAULT,  # a bad token
         "405": Verdict.FAULT,  # out of credits
+        "413": Verdict.FAULT,  # the account may not send
     }
     error_code_field = "ErrorCode"
+    fates = {**Provider.fates, "rejected": Fate.BOUNCED}  # they are kinds of bounce
+    hard_bounce = ("Type", ["HardBounce"])
     metadata_fields = 10
     smtp_password_is = "server_token"
 
@@ -28,6 +37,19 @@ class Postmark(Provider):
 
     def smtp_headers(self, handoff: Handoff) -> dict[str, Any]:
         return {f"X-PM-Metadata-{CORRELATION_KEY}": str(handoff.id)}
+
+    def read_entries(self, response: requests.Response) -> list[Answer]:
+        """A batch is answered with 200 whatever became of it. Anymail reads a plain success."""
+        entries = records(json_body(response)) if response.status_code == 200 else []
+        if not any(entry.get("ErrorCode") for entry in entries):
+            return []
+        return [self._read_entry(entry) for entry in entries]
+
+    def _read_entry(self, entry: dict[str, Any]) -> Answer:
+        if not isinstance(code := entry.get("ErrorCode"), int):
+            return Answer(Verdict.UNKNOWN)
+        verdict = self.refusals.get(str(code), Verdict.UNEXPLAINED) if code else Verdict.ACCEPTED
+        return Answer(verdict, f"{code} {entry.get('Message')}", str(entry.get("MessageID") or ""))
 
     def look_up(self, client: LookupClient, lookup: Lookup) -> Iterator[Evidence]:
         search = {f"metadata_{CORRELATION_KEY}": lookup.id, "messagestream": self._stream(lookup)}

@@ -1,6 +1,6 @@
 import json
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -8,21 +8,28 @@ import requests
 
 from ..lookup import LookupClient
 from ..types import Evidence, Fate, Handoff, Lookup, Verdict
-from .base import CORRELATION_KEY, Provider
+from .base import CORRELATION_KEY, REJECTS_AFTER_TAKING, Provider
 
 _MOST_CANDIDATES = 25
-_CLOCK_SKEW = timedelta(minutes=2)
-_LONGEST_HANDOFF = timedelta(minutes=15)
+_FATES = {
+    "delivered": Fate.DELIVERED,
+    **dict.fromkeys(["bounced", "blocked", "dropped"], Fate.BOUNCED),
+}
 
 
 class SendGrid(Provider):
     name = "SendGrid"
     api_url = "https://api.sendgrid.com/v3/"
+    eu_api_url = "https://api.eu.sendgrid.com/v3/"
     refusals = {
-        **dict.fromkeys([400, 413], Verdict.PERMANENT),
-        **dict.fromkeys([403, 404, 405], Verdict.FAULT),
+        **dict.fromkeys([400, 403], Verdict.UNEXPLAINED),
+        **dict.fromkeys([404, 405], Verdict.FAULT),
     }
+    bad_message = r'"field"\s*:\s*"(personalizations|subject|content|attachments|reply_to)\b'
+    fates = REJECTS_AFTER_TAKING
+    hard_bounce = ("type", ["bounce"])  # the other kind is "blocked"
     metadata_fields = 1000
+    metadata_bytes = 9900  # of 10,000, and Anymail adds an id
     lookup_interval = 0.2
     smtp_password_is = "api_key"
 
@@ -40,19 +47,24 @@ class SendGrid(Provider):
         """Its logs cannot be searched by our id, so search by recipient and open each result."""
         headers = {"Authorization": f"Bearer {self.options['api_key']}"}
         for address in lookup.recipients:
-            search = {"query": _query(address, lookup), "limit": _MOST_CANDIDATES}
+            search = {"query": _query(address, *client.period(lookup)), "limit": _MOST_CANDIDATES}
             found = client.fetch(self.url("logs"), "POST", json=search, headers=headers)
             for candidate in found.get("messages") or ():
                 their_id = candidate["sg_message_id"]
                 record = client.fetch(self.url(f"logs/{quote(their_id, safe='')}"), headers=headers)
                 if _custom_args(record).get(CORRELATION_KEY) == str(lookup.id):
-                    fate = Fate.DELIVERED if record.get("status") == "delivered" else Fate.ACCEPTED
-                    yield Evidence(record.get("to_email") or candidate["to_email"], fate, their_id)
+                    status = record.get("status") or candidate.get("status")
+                    yield Evidence(
+                        record.get("to_email") or candidate["to_email"],
+                        _FATES.get(status, Fate.ACCEPTED),  # it logs only mail that it took
+                        their_id,
+                        reply=candidate.get("reason") or status or "",
+                        is_hard_bounce=status == "bounced",
+                    )
                     break
 
 
-def _query(address: str, lookup: Lookup) -> str:
-    after, before = lookup.since - _CLOCK_SKEW, lookup.since + _LONGEST_HANDOFF
+def _query(address: str, after: datetime, before: datetime) -> str:
     return (
         f"to_email = {json.dumps(address)}"
         f' AND sg_message_id_created_at >= TIMESTAMP "{after:%Y-%m-%dT%H:%M:%SZ}"'

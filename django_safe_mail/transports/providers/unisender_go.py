@@ -4,5 +4,7 @@ from .base import Provider
 
 class UnisenderGo(Provider):
     name = "Unisender Go"
-    statuses = {**Provider.statuses, "failed": Verdict.PERMANENT}
+    refusals = {403: Verdict.UNEXPLAINED}
+    statuses = {**Provider.statuses, "failed": Verdict.TEMPORARY}  # an address that is unavailable
+    hard_bounce = ("status", ["hard_bounced"])
     metadata_fields = 9  # of ten, and Anymail adds one
