@@ -56,7 +56,7 @@ def send_later(
     with mail_options(**options) as block:
         columns = _columns(block.options, block.options.purpose or "", DEFAULT_TRANSPORT)
         columns["sensitive"] |= is_sent_by_login_flow() or holds_credential(json.dumps(args))
-        attempt = EmailAttempt(state=State.RENDERING, **columns)
+        attempt = creation.new_attempt({"state": State.RENDERING, **columns})
         key = None
         if attempt.key:
             # This spares a double click its second build. The recipients get their own turn later.
@@ -116,7 +116,7 @@ def _draft(message: EmailMessage, options: Options, transport: str, sensitive: b
     columns = _columns(options, options.purpose or claiming_purpose(message), transport)
     columns["sensitive"] |= sensitive
     frozen, described = prepare(message, columns)
-    attempt = EmailAttempt(state=State.QUEUED, **columns | described)
+    attempt = creation.new_attempt({"state": State.QUEUED, **columns, **described})
     if not attempt.key:
         return Draft(attempt, frozen.pack())
     digest = keys.digest_for(attempt.key, attempt.addresses())

@@ -21,13 +21,18 @@ from ..text import one_line
 from . import keys, store
 
 _LONGEST_WAIT = timedelta(days=3)
-_COLUMNS = [field.attname for field in EmailAttempt._meta.concrete_fields]
+_DEFAULTS = {field.attname: field.get_default() for field in EmailAttempt._meta.concrete_fields}
 
 
 class Draft(NamedTuple):
     attempt: EmailAttempt
     packed: bytes
     key: keys.Key | None = None
+
+
+def new_attempt(columns: dict[str, Any]) -> EmailAttempt:
+    """`columns` must have the id. Positional arguments take a fifth of the time of keywords."""
+    return EmailAttempt(*{**_DEFAULTS, "attachments": [], **columns}.values())
 
 
 def expiry(due_at: datetime, purpose: str, expires_after: timedelta | None = None) -> datetime:
@@ -111,7 +116,7 @@ def _insert(database: str, drafts: Sequence[Draft]) -> list[EmailAttempt]:
     for attempt in attempts:
         attempt.origin = stamp
         values = vars(attempt)
-        rows.append(sql.encode(**{column: values[column] for column in _COLUMNS}))
+        rows.append(sql.encode(**{column: values[column] for column in _DEFAULTS}))
         # Our own Message-ID spells out the mail's id, and so needs no term.
         foreign_id = "" if attempt.pk.hex in attempt.message_id else attempt.message_id
         terms += store.term_rows(attempt.pk, [*attempt.addresses(), foreign_id])

@@ -5,6 +5,8 @@ from email.headerregistry import BaseHeader, HeaderRegistry, UnstructuredHeader
 from functools import lru_cache
 from typing import Any
 
+import django
+
 from .addresses import PLAIN_ADDRESS
 
 
@@ -12,7 +14,7 @@ def _is_plain(value: object) -> bool:
     return isinstance(value, str) and value.isascii() and value.isprintable() and "=?" not in value
 
 
-def _short_header(name: str, value: Any) -> bytes | None:
+def short_header(name: str, value: Any) -> bytes | None:
     if _is_plain(value) and 0 < len(value) <= 76 - len(name) and value == value.strip():
         return f"{name}: {value}\r\n".encode()
     return None
@@ -20,7 +22,7 @@ def _short_header(name: str, value: Any) -> bytes | None:
 
 class LegacyPolicy(email.policy.Compat32):
     def fold_binary(self, name: str, value: Any) -> bytes:
-        return _short_header(name, value) or super().fold_binary(name, value)
+        return short_header(name, value) or super().fold_binary(name, value)
 
 
 class ModernPolicy(email.policy.EmailPolicy):
@@ -28,7 +30,7 @@ class ModernPolicy(email.policy.EmailPolicy):
         # The text of a parsed address header is not what Python writes: it drops the quotes of
         # "pat..roe"@example.jp, and all that follows a semicolon.
         is_structured = isinstance(value, BaseHeader) and not isinstance(value, UnstructuredHeader)
-        if not is_structured and (short := _short_header(name, value)):
+        if not is_structured and (short := short_header(name, value)):
             return short
         if is_structured:
             return self._fold_once(name, value, id(value))
@@ -55,12 +57,14 @@ class _HeaderFactory(HeaderRegistry):
         if type(value) is not str or len(value) > 200:
             return super().__call__(name, value)
         bare = {"To": value, "Message-ID": value[1:-1]}.get(name, "")
-        if PLAIN_ADDRESS.fullmatch(bare) and _short_header(name, value):
+        if PLAIN_ADDRESS.fullmatch(bare) and short_header(name, value):
             return value
         return self._parse_once(name, value)
 
 
 _LONG_LINES = email.policy.SMTP.clone(max_line_length=998)
+
+WRITING_POLICY = (ModernPolicy if django.VERSION >= (6, 0) else LegacyPolicy)(linesep="\r\n")
 
 QUICK_SMTP = email.policy.SMTP.clone(header_factory=_HeaderFactory())
 """For Django's own `message()` only, since it leaves some headers as plain strings."""

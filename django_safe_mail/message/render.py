@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import django
 from django.core.mail import EmailMessage
 
-from .policies import QUICK_SMTP, LegacyPolicy, ModernPolicy
+from .policies import QUICK_SMTP, WRITING_POLICY
+from .text_mail import write_text_mail
 
 _MODERN = django.VERSION >= (6, 0)
-_WRITING_POLICY = ModernPolicy() if _MODERN else LegacyPolicy()
 _ENCRYPTED_TYPES = {"multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"}
 _SEALED_TYPES = {"multipart/signed", *_ENCRYPTED_TYPES}
 _STOCK_WRITERS = {"email.message", "django.core.mail.message"}
@@ -32,11 +32,19 @@ class Rendered(NamedTuple):
 
 
 def render(message: EmailMessage) -> Rendered:
+    """The message must have its Message-ID already."""
+    prefix = f"=_{secrets.token_hex(11)}"
+    if (raw := write_text_mail(message, f"{prefix}.0_")) is None:
+        return render_with_django(message, prefix)
+    given = (value for name, value in message.extra_headers.items() if name.lower() == "message-id")
+    return Rendered(raw, next(given).strip(), prefix, sealed=False, encrypted=False)
+
+
+def render_with_django(message: EmailMessage, prefix: str) -> Rendered:
     customised = type(message).message is not EmailMessage.message
     wants_policy = _MODERN and _takes_policy(type(message).message)
     policy = email.policy.SMTP if customised else QUICK_SMTP
     mime: Any = message.message(policy=policy) if wants_policy else message.message()
-    prefix = f"=_{secrets.token_hex(11)}"
     types = {part.get_content_type() for part in mime.walk()}
     if type(mime).as_bytes.__module__ not in _STOCK_WRITERS:
         raw = mime.as_bytes() if _MODERN else mime.as_bytes(linesep="\r\n")
@@ -44,7 +52,7 @@ def render(message: EmailMessage) -> Rendered:
         raw = flatten(mime, mime.policy)  # no short cuts with bytes that someone has signed
     else:
         _set_boundaries(mime, prefix)
-        raw = flatten(mime, _WRITING_POLICY)
+        raw = flatten(mime, WRITING_POLICY)
     inline_pgp = customised and b"\n-----BEGIN PGP " in raw
     sealed = inline_pgp or (bool(types & _SEALED_TYPES) and _is_sealed(mime))
     encrypted = inline_pgp or (sealed and bool(types & _ENCRYPTED_TYPES))
