@@ -48,7 +48,9 @@ class PartFinder:
             except binascii.Error:
                 continue
             as_given = decoded.startswith(wanted)
-            if as_given or _with_lf(decoded).startswith(wanted):
+            if as_given or (
+                b"\r" not in wanted and decoded.startswith(wanted.replace(b"\n", b"\r\n"))
+            ):
                 for _ in range(skipped + 1):
                     self._parts.popleft()
                 return {**found, "span": span, "encoding": encoding, "lf": not as_given}
@@ -60,7 +62,7 @@ def read_part(raw: bytes, part: PartOffsets) -> str | bytes:
         content = base64.b64decode(part["copy"])
     else:
         content = _decode(raw, part["span"], part["encoding"])
-        content = (_with_lf(content) if part["lf"] else content)[: part["size"]]
+        content = (content.replace(b"\r\n", b"\n") if part["lf"] else content)[: part["size"]]
     return content.decode(errors="surrogatepass") if part["text"] else content
 
 
@@ -69,10 +71,6 @@ read_piece, Piece = read_part, PartOffsets
 
 def as_bytes(content: str | bytes) -> bytes:
     return content.encode(errors="surrogatepass") if isinstance(content, str) else content
-
-
-def _with_lf(content: bytes) -> bytes:
-    return content.replace(b"\r\n", b"\n")
 
 
 def _parts(raw: bytes, delimiter: bytes) -> Iterator[_Part]:

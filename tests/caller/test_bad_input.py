@@ -14,6 +14,7 @@ from django_safe_mail.conf import get_conf
 from django_safe_mail.message import freeze
 from django_safe_mail.models import Content, EmailAttempt
 from tests.support import PAT, allows_deprecated, queue, queue_message, state
+from tests.support.apis import FakeApi
 from tests.support.builders import report
 
 pytestmark = allows_deprecated
@@ -77,6 +78,26 @@ def test_mail_over_mysqls_packet_limit_goes(smtp):
     smtp.deliver()
     assert mail.size > 16 * 2**20
     assert len(smtp.inbox[0].content) == mail.size
+
+
+def test_what_only_anymail_can_judge_is_refused_later(outbox_to):
+    outbox = outbox_to(FakeApi("postmark"), TIMEOUT=20)
+    mail = queue_message(message(extras={"tags": ["one", "two"]}))
+    outbox.deliver()
+    assert (state(mail), outbox.server.sends) == ("refused", [])
+
+
+def test_an_emoji_is_queued_and_sent_where_mysql_cannot_hold_it(smtp):
+    if connection.vendor != "mysql":
+        pytest.skip("Only MySQL has utf8mb3.")
+    with connection.cursor() as cursor:
+        cursor.execute("SET NAMES utf8mb3")
+        try:
+            queue(subject="Booked 🎉")
+        finally:
+            cursor.execute("SET NAMES utf8mb4")
+    smtp.deliver()
+    assert smtp.inbox[0].subject == "Booked 🎉"
 
 
 def test_no_recipients_is_no_mail(smtp):
