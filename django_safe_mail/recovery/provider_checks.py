@@ -22,6 +22,7 @@ from ..text import describe
 from ..transports.base import Transport
 from ..transports.factory import make_transport
 from ..transports.lookup import LookupClient, LookupFailed
+from ..transports.switched_off import is_switched_off
 from ..transports.types import Evidence, Handoff, Lookup, Verdict
 from ..worker import breaker, limits, transport_state
 from ..worker.limits import Lease
@@ -69,7 +70,7 @@ def inquire(
     stop: Stop | None = None,
 ) -> bool:
     """Make the checks that are due. Returns whether it stopped only because its time was up."""
-    if not is_due(conf.name):
+    if is_switched_off(conf) or not is_due(conf.name):
         return False
     with (
         nullcontext(stop) if stop else Stop() as stopping,

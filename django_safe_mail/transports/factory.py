@@ -15,7 +15,8 @@ from .. import values
 from ..conf import DEFAULT_TRANSPORT, TransportConf
 from ..django_internals import under_test
 from .base import Transport
-from .gateway import GatewayBackend, GatewayTransport
+from .gateway import GatewayBackend
+from .gateway_transport import GatewayTransport
 from .generic import GenericTransport
 from .providers import Provider, provider_class, provider_for_esp
 from .smtp import SmtpTransport
@@ -59,6 +60,10 @@ def make_live_transport(conf: TransportConf) -> Transport:
         options["headers"] = backend.headers()
     elif _is_anymail(backend):
         kind, named = _anymail_transport(backend), named or provider_for_esp(backend.esp_name)
+    elif _is_django_ses(backend):
+        from .django_ses import DjangoSesTransport  # here, since boto3 is optional
+
+        kind, named = DjangoSesTransport, named or provider_class("ses")
     elif isinstance(backend, smtp.EmailBackend):
         # A subclass that signs or reroutes mail as it sends must keep doing so.
         sends_its_own_way = overrides(backend, "send_messages", "_send")
@@ -121,6 +126,11 @@ def _only_real_mailer(mailers: dict[str, Any]) -> str:
     if len(real) != 1:
         raise ImproperlyConfigured('Set "MAILER" to the entry of MAILERS that really sends.')
     return real[0]
+
+
+def _is_django_ses(backend: Any) -> bool:
+    package = sys.modules.get("django_ses")
+    return package is not None and isinstance(backend, package.SESBackend)
 
 
 def _is_anymail(backend: Any) -> bool:

@@ -17,8 +17,6 @@ from .gateway_transport import GatewayTransport
 from .providers.gateway import Gateway
 from .types import Handoff, Verdict
 
-__all__ = ["GatewayBackend", "GatewayTransport"]
-
 
 class GatewayBackend(BaseEmailBackend):
     """POSTs each message as JSON. Override `payload` and `read_reply` to suit another API."""
