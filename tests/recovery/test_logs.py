@@ -157,3 +157,11 @@ def test_sentry_hears_of_a_lasting_outage_once(smtp, sentry_events):
     (event,) = sentry_events
     text = json.dumps(event, default=repr)
     assert (event["level"], "has been failing" in text, PAT in text) == ("error", True, False)
+
+
+@pytest.mark.servers
+def test_cron_prints_an_outage_with_no_logging_set_up(project):
+    project.server.stop()
+    queue()
+    project.run("reconcile_emails")
+    assert project.log.count("The transport 'default' is failing: phase=connect") == 1
