@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from django.db import connections
-from django.db.models import BooleanField, QuerySet
+from django.db.models import BooleanField
 from django.db.models.expressions import RawSQL
 
 from ..models import EmailAttempt
+from ..models.attempt import EmailAttemptQuerySet
 
 # Behind a pooler such as PgBouncer, one connection can come to lead to another database.
 _READ_EVERY = 10
@@ -37,21 +38,21 @@ def stamp(database: str) -> str:
     return f"{here.table}:{here.database}:{here.server}" if here else ""
 
 
-def local(database: str) -> QuerySet[EmailAttempt]:
+def local(database: str) -> EmailAttemptQuerySet:
     """The mail that this database may send, replay and expire."""
     mails = EmailAttempt.objects.using(database)
     return mails.filter(_is_local(database)) if _identity(database) else mails
 
 
-def foreign(database: str) -> QuerySet[EmailAttempt]:
+def foreign(database: str) -> EmailAttemptQuerySet:
     """The mail that was queued in another database, whether settled or not."""
     mails = EmailAttempt.objects.using(database)
     return mails.exclude(_is_local(database)) if _identity(database) else mails.none()
 
 
-def held(database: str) -> QuerySet[EmailAttempt]:
+def held(database: str) -> EmailAttemptQuerySet:
     """The mail that waits for `reconcile_emails --moved` or `--restored`."""
-    return foreign(database).unsettled()  # type: ignore[attr-defined, no-any-return]
+    return foreign(database).unsettled()
 
 
 def is_held(attempt: EmailAttempt) -> bool:
@@ -72,7 +73,7 @@ def local_condition(database: str) -> str:
 
 
 def _is_local(database: str) -> RawSQL:
-    return RawSQL(local_condition(database), [], BooleanField())  # noqa: S611
+    return RawSQL(local_condition(database), [], BooleanField())
 
 
 def _identity(database: str) -> _Identity | None:

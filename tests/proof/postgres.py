@@ -1,4 +1,4 @@
-"""A PostgreSQL that a test may crash."""
+"""A PostgreSQL that a test may crash, copy or fail over."""
 
 import os
 import pwd
@@ -14,8 +14,9 @@ from .programs import find_program, free_port, open_folder, run
 
 
 class Postgres(ExitStack):
-    def __init__(self, **settings):
+    def __init__(self, standby_of=None, **settings):
         super().__init__()
+        self._primary = standby_of
         self.port = free_port()
         self._settings = settings | {
             "port": self.port,
@@ -29,14 +30,19 @@ class Postgres(ExitStack):
         initdb = shutil.which("initdb") or find_program(
             "initdb", run(find_program("pg_config"), "--bindir")
         )
-        self._postgres = find_program("postgres", str(Path(initdb).resolve().parent))
+        self._programs = Path(initdb).resolve().parent
+        self._postgres = find_program("postgres", str(self._programs))
         self._folder = self.enter_context(open_folder())
         self._as_owner = {"cwd": self._folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
             os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
             self._as_owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        run(initdb, "-Upostgres", "-Atrust", "-EUTF8", "--no-sync", "data", **self._as_owner)
+        if self._primary:
+            options = ["-Ddata", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+            self._primary.run("pg_basebackup", *options, **self._as_owner)
+        else:
+            run(initdb, "-Upostgres", "-Atrust", "-EUTF8", "--no-sync", "data", **self._as_owner)
         self.callback(self._stop)
         return self
 
@@ -51,10 +57,15 @@ class Postgres(ExitStack):
         self._process = subprocess.Popen([self._postgres, "-D", "data", *options], **self._as_owner)
         wait_for(self._answers)
 
-    def query(self, statement):
+    def run(self, program, *arguments, **options):
+        """One of PostgreSQL's client programs, against this server."""
+        login = ["-h127.0.0.1", f"-p{self.port}", "-Upostgres"]
+        return run(self._programs / program, *login, *arguments, **options)
+
+    def query(self, statement, database="postgres"):
         import psycopg
 
-        address = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
+        address = f"postgres://postgres@127.0.0.1:{self.port}/{database}"
         with psycopg.connect(address, autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None

@@ -31,9 +31,9 @@ def build(name):
 
 def write_mail(outbox):
     from django.contrib.auth.models import User
+    from django_safe_mail.delivery import shared
 
     from django_safe_mail import cancel, erase_address, mail_options, resend, send_later
-    from django_safe_mail.delivery import shared
     from django_safe_mail.lifecycle import building, clock, decisions, inquiries, store
     from django_safe_mail.testing.factories import EmailAttemptFactory
 
@@ -106,6 +106,7 @@ def main():
     call_command("migrate", verbosity=0)
 
     from django_safe_mail.delivery import broker
+
     from django_safe_mail.lifecycle import clock
     from django_safe_mail.models import EmailAttempt
     from django_safe_mail.testing import FlakySmtpServer, Outbox
@@ -115,7 +116,7 @@ def main():
         broker.enqueue(*call, then)
     ago = seconds() - then
     with (
-        mock.patch.object(clock, "seconds", lambda: seconds() - ago),
+        mock.patch.object(clock, "seconds", side_effect=lambda: seconds() - ago),
         Outbox(FlakySmtpServer()) as outbox,
     ):
         mails = write_mail(outbox)
