@@ -10,6 +10,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.core.mail import EmailMessage
 from django.db.models import Q, QuerySet
 from django.urls import NoReverseMatch, reverse
@@ -181,7 +182,7 @@ def _send(digest: EmailMessage, transports: list[TransportStatus]) -> bool:
 def _link(view: str, *arguments: object) -> str:
     try:
         return _site_url() + reverse(f"admin:django_safe_mail_{view}", args=arguments)
-    except (NoReverseMatch, AttributeError):  # no admin, or no ROOT_URLCONF at all
+    except (NoReverseMatch, AttributeError, ImproperlyConfigured):  # no admin, or no ROOT_URLCONF
         return ""
 
 

@@ -181,3 +181,11 @@ def test_mail_from_another_database_is_trouble_until_it_is_released(smtp, heard)
     call_command("reconcile_emails", "--moved", verbosity=0)
     smtp.reconcile()
     assert get_status().healthy
+
+
+def test_a_project_without_urls_gets_ids_in_place_of_links(smtp, override):
+    override(ROOT_URLCONF=None)
+    mail = EmailAttemptFactory(state="uncertain")
+    smtp.reconcile()
+    (text,) = alerts(smtp.server)
+    assert (str(mail.pk) in text, "https://" in text) == (True, False)
