@@ -13,10 +13,15 @@ nav:
   - Using it:
       - How it works: how-it-works.md
       - Sending mail: sending.md
+      - Blocking and unsubscribing: blocking.md
+      - SMTP: smtp.md
       - Providers: providers.md
       - The gateway protocol: gateway.md
       - Reviewing uncertain mail: reviewing.md
       - Production: production.md
+      - Monitoring: monitoring.md
+      - Development and staging: staging.md
+      - Copies and backups: copies.md
       - Testing: testing.md
       - Moving from another queue: moving.md
   - Reference:

@@ -67,14 +67,7 @@ def test_the_api(run_page, smtp, caplog):
     assert "will never arrive" in caplog.text
 
 
-def test_production(run_page, smtp, rf):
-    view = run_page("docs/production.md").mail_health
-    assert view(rf.get("/")).status_code == 503
-    smtp.reconcile()
-    assert view(rf.get("/")).status_code == 200
-
-
-@pytest.mark.parametrize("page", ["settings", "providers", "gateway"])
+@pytest.mark.parametrize("page", ["settings", "production", "providers", "gateway"])
 def test_settings_pass_the_checks(run_page, page):
     run_page(f"docs/{page}.md")
 

@@ -47,12 +47,14 @@ def test_the_quick_start_works_outside_the_checkout(tmp_path, source):
 
     with FlakySmtpServer() as server:
         settings = tmp_path / "shop/settings.py"
-        apps, backend, mailers = samples("docs/index.md")
+        (set_up,) = samples("docs/index.md")
+        assert set_up == samples("README.md")[0]
         if "MAILERS" in settings.read_text():
-            mail = mailers.replace('"localhost", "port": 25', f'"127.0.0.1", "port": {server.port}')
+            smtp = {"OPTIONS": {"host": "127.0.0.1", "port": server.port}}
+            had = f"MAILERS['default'] = {smtp}\n"
         else:
-            mail = f'{backend}EMAIL_HOST, EMAIL_PORT = "127.0.0.1", {server.port}\n'
-        settings.write_text(settings.read_text() + apps + mail)
+            had = f'EMAIL_HOST, EMAIL_PORT = "127.0.0.1", {server.port}\n'
+        settings.write_text(settings.read_text() + had + set_up)
         run("-W", "error", "manage.py", "migrate")
         run("-W", "error", "manage.py", "shell", "-c", SEND_AND_LOOK)
         run("-W", "error", "manage.py", "reconcile_emails")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from django.db import connections, transaction
-from django.db.models import Min, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Lower
 
 from ..lifecycle import screening
@@ -57,7 +57,8 @@ def find(database: str, mails: Mails, limit: int) -> list[Entry]:
 def next_due_at(transport: str, after: datetime | None = None) -> datetime | None:
     def earliest(database: str) -> datetime | None:
         mails = waiting(database, transport).filter(Q(due_at__gt=after) if after else Q())
-        found: datetime | None = mails.aggregate(at=Min("due_at"))["at"]
+        # Not Min(), for which MariaDB reads the whole table.
+        found: datetime | None = mails.order_by("due_at").values_list("due_at", flat=True).first()
         return found
 
     return min(filter(None, in_each(earliest)), default=None)

@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import ExitStack
 
+import pytest
 from django.conf import settings as django_settings
 from django.db import transaction
 from django.test import override_settings
@@ -86,6 +87,7 @@ class Routing(RuleBasedStateMachine):
         assert not EmailAttempt.objects.queued()
 
 
+@pytest.mark.servers
 def test_no_order_of_faults_sends_twice_or_gives_up(db):
     # Shrinking would start servers for minutes.
     quick = settings(max_examples=12, stateful_step_count=15, phases=[Phase.generate])

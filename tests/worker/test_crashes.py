@@ -44,8 +44,8 @@ def recover(project, after=241):
         ("after", "lifecycle.building.finish", "sent", 1),
         ("before", "worker.recording.record", "sent", 1),
         ("before", "worker.senders.Pool.start", "uncertain", 0),
-        ("before", "transports.smtp._Conversation._upload", "uncertain", 0),
-        ("after", "transports.smtp._Conversation._upload", "uncertain", 1),
+        ("before", "transports.smtp_conversation.Conversation._upload", "uncertain", 0),
+        ("after", "transports.smtp_conversation.Conversation._upload", "uncertain", 1),
         ("before", "lifecycle.handoffs.report", "uncertain", 1),
         ("after", "worker.transport_worker.TransportWorker._leave", "sent", 1),
     ],
@@ -129,7 +129,7 @@ def test_a_builder_that_kills_its_worker_runs_out_of_tries(project, configure):
 @pytest.mark.parametrize(
     ("server", "function"),
     [
-        (FlakySmtpServer, "transports.smtp._Conversation._upload"),
+        (FlakySmtpServer, "transports.smtp_conversation.Conversation._upload"),
         (lambda: FakeProvider(replays=False), "transports.http._Watched.request"),
     ],
     ids=["smtp", "http"],

@@ -10,7 +10,7 @@ from tests.support.raw_smtp import RawSmtpServer
 
 
 def test_always_451_backs_off_and_is_then_refused_with_the_reply(outbox_to, configure):
-    outbox = outbox_to(RawSmtpServer(dot=b"451 4.3.0 later\r\n"))
+    outbox = outbox_to(RawSmtpServer(rcpt=b"451 4.3.0 later\r\n"))
     configure(RETRY_DELAYS="60, 600")
     mail = queue()
     for delay in (60, 600):
