@@ -1,6 +1,7 @@
 """Runs the site with a real cluster and flaky loopback servers: python -m example_project.demo"""
 
 import argparse
+import io
 import os
 import secrets
 import signal
@@ -16,8 +17,6 @@ import django
 from django.contrib.auth import get_user_model
 from django.core.management import call_command
 
-from django_safe_mail.testing import FakeProvider, FlakySmtpServer
-
 _MANAGE = [sys.executable, str(Path(__file__).with_name("manage.py"))]
 
 
@@ -30,9 +29,9 @@ def main() -> None:
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         _set_up(stack.enter_context(TemporaryDirectory()))
-        from . import story  # it needs the models, and so comes after the set-up
+        from . import inbox, story  # they need the models, and so come after the set-up
 
-        smtp, api = stack.enter_context(FlakySmtpServer()), stack.enter_context(FakeProvider())
+        smtp, api = stack.enter_context(inbox.smtp), stack.enter_context(inbox.api)
         os.environ.update(
             EMAIL_HOST="127.0.0.1", EMAIL_PORT=str(smtp.port), GATEWAY_URL=f"{api.url}send"
         )
@@ -49,6 +48,7 @@ def _set_up(folder: str) -> None:
         DATABASE_URL=f"sqlite:///{folder}/demo.sqlite3",
         SECRET_KEY=secrets.token_hex(),
         DEBUG="true",
+        ROOT_URLCONF="example_project.inbox",
     )
     django.setup()
     call_command("migrate", verbosity=0)
@@ -60,10 +60,11 @@ def _serve(staff_address: str) -> None:
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     print(f"\nSite    http://{address}/")
+    print(f"Inbox   http://{address}/inbox/")
     print(f"Outbox  http://{address}/admin/django_safe_mail/emailattempt/")
     print(f"Login   admin / {password}\n\nCtrl-C stops it all.", flush=True)
-    with _running("runserver", "--noreload", address) as site:
-        site.wait()
+    # In this process, which holds the servers that the inbox page shows.
+    call_command("runserver", address, use_reloader=False, stdout=io.StringIO())
 
 
 @contextmanager

@@ -7,7 +7,7 @@ env = environ.Env()
 
 DEBUG = env.bool("DEBUG", True)
 SECRET_KEY = env.str("SECRET_KEY", "for the example only")
-ROOT_URLCONF = "example_project.urls"
+ROOT_URLCONF = env.str("ROOT_URLCONF", "example_project.urls")
 STATIC_URL = "static/"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
@@ -21,6 +21,7 @@ if "sqlite" in DATABASES["default"]["ENGINE"]:
     }
 
 INSTALLED_APPS = [
+    "example_project.bookings",  # first, so that its templates win over the admin's
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -29,7 +30,6 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django_q",
     "django_safe_mail",
-    "example_project.bookings",
 ]
 MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -51,7 +51,7 @@ TEMPLATES = [
         },
     }
 ]
-LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "book"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

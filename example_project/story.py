@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable
-from datetime import date
+from datetime import timedelta
 from uuid import uuid4
 
 from django.test import Client
+from django.utils import timezone
 
 from django_safe_mail.models import EmailAttempt, State
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer
@@ -42,7 +43,8 @@ def play(smtp: FlakySmtpServer, api: FakeProvider, sweep: Callable[[], object]) 
 
 
 def _book(email: str, *, clicks: int = 1, decline: bool = False) -> None:
-    form = {"reference": uuid4(), "email": email, "night": date(2030, 6, 1), "decline": decline}
+    night = timezone.localdate() + timedelta(days=30)
+    form = {"reference": uuid4(), "email": email, "night": night, "decline": decline}
     for _ in range(clicks):
         Client(SERVER_NAME="localhost").post("/", form)
 

@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 
 from ..lifecycle import store
 from ..message.frozen import FrozenMessage
-from ..message.part_offsets import read_piece
+from ..message.part_offsets import read_part
 from ..models import EmailAttempt, EventKind
 from ..storage import contents
 from ..text import one_line
@@ -67,7 +67,7 @@ class AttachmentFile(_ContentView):
         attempt, message = self.open(attempt_id)
         if number >= len(_downloadable(attempt, message)):
             raise Http404
-        content = read_piece(message.raw, message.fields.attachments[number]["content"])
+        content = read_part(message.raw, message.fields.attachments[number]["content"])
         name = attempt.attachments[number]["name"] or f"attachment-{number + 1}"
         self.note(attempt, attachment=number)
         return _download(force_bytes(content, errors="surrogatepass"), name)

@@ -10,7 +10,6 @@ from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 from django.urls import URLPattern, path
 from django.utils.http import urlencode
-from django.utils.module_loading import import_string
 from django.utils.translation import gettext_lazy as _
 
 from ..models import EmailAttempt, State
@@ -24,15 +23,13 @@ from .deciding import DecisionPage, bulk_action
 from .deleting import DeletePage, delete_selected
 from .detail import MailPage
 from .overview import OverviewPage, PausePage, trouble
-from .page import DECIDE, HAS_UNFOLD
+from .page import DECIDE, BaseAdmin, shared_context
 from .privacy import label
 from .search import search
 
 if TYPE_CHECKING:
-    _ModelAdmin = admin.ModelAdmin[EmailAttempt]
     _Paginator = Paginator[EmailAttempt]
 else:
-    _ModelAdmin = import_string("unfold.admin.ModelAdmin") if HAS_UNFOLD else admin.ModelAdmin
     _Paginator = Paginator
 
 Mails = QuerySet[EmailAttempt]
@@ -69,7 +66,7 @@ class _CappedPaginator(_Paginator):
         return _count(self.object_list)
 
 
-class EmailAttemptAdmin(_ModelAdmin):
+class EmailAttemptAdmin(BaseAdmin):
     change_list_template = "admin/django_safe_mail/list.html"
     list_display = ("mail", "to", "status", "purpose", "created")
     list_filter = filters.ALL
@@ -151,8 +148,8 @@ class EmailAttemptAdmin(_ModelAdmin):
             context.update(
                 **_counts_by_state(request),
                 **trouble(get_health()),
+                **shared_context(),
                 title=_("Emails"),
-                has_unfold=HAS_UNFOLD,
                 most_counted=MOST_COUNTED,
             )
         return response

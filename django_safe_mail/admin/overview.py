@@ -31,7 +31,7 @@ class _Block(NamedTuple):
 
 def trouble(health: Health) -> dict[str, Any]:
     """The context of warnings.html."""
-    conf, states = get_conf(), TransportState.objects.using(home()).in_bulk()
+    states = TransportState.objects.using(home()).in_bulk()
     transports = []
     for status in health.transports:
         state = states.get(status.name) or TransportState()
@@ -39,13 +39,7 @@ def trouble(health: Health) -> dict[str, Any]:
         current = {sender.since for sender in status.held_senders}
         senders = {s: b for s, b in state.holds.items() if s != ALL_SENDERS and b.since in current}
         transports.append((status, state.paused_by, senders.items()))
-    return {
-        "health": health,
-        "transports": transports,
-        "allow_only": conf.allow_only,
-        "redirect_to": conf.redirect_to,
-        "is_guarded": conf.allow_only is not None or bool(conf.redirect_to),
-    }
+    return {"health": health, "transports": transports}
 
 
 class OverviewPage(Page):

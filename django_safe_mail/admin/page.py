@@ -1,19 +1,21 @@
 """What all our admin pages share: their permission check, their links and their frame."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import django
 from django.apps import apps
-from django.contrib.admin import AdminSite
+from django.contrib.admin import AdminSite, ModelAdmin
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest
 from django.template.response import TemplateResponse
 from django.urls import reverse
+from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 from django.views import View
 
 from ..models import EmailAttempt
 from ..storage import databases
+from ..transports.staging import current_guard
 
 VIEW, DECIDE, READ, DELETE = (
     f"django_safe_mail.{verb}_emailattempt" for verb in ("view", "decide", "read", "delete")
@@ -22,6 +24,11 @@ PAUSE = "django_safe_mail.pause_transport"
 
 HAS_UNFOLD = apps.is_installed("unfold")
 """django-unfold replaces the admin's templates, and needs its own ModelAdmin to go with them."""
+
+if TYPE_CHECKING:
+    BaseAdmin = ModelAdmin[Any]
+else:
+    BaseAdmin = import_string("unfold.admin.ModelAdmin") if HAS_UNFOLD else ModelAdmin
 
 
 def admin_url(site: AdminSite, view: str, *arguments: object) -> str:
@@ -32,6 +39,10 @@ def find_or_404(attempt_id: object) -> EmailAttempt:
     if (attempt := databases.find(attempt_id)) is None:
         raise Http404(_("There is no such email. It may have been deleted."))
     return attempt
+
+
+def shared_context() -> dict[str, Any]:
+    return {"has_unfold": HAS_UNFOLD, "guard": current_guard()}
 
 
 class Page(View):
@@ -51,7 +62,7 @@ class Page(View):
         frame = {
             **self.site.each_context(self.request),
             "title": title,
-            "has_unfold": HAS_UNFOLD,
+            **shared_context(),
             "opts": EmailAttempt._meta,
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
         }

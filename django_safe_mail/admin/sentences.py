@@ -13,11 +13,11 @@ from .routes import Routes
 
 
 def sentence(mail: EmailAttempt, history: History, routes: Routes) -> str:
-    parts = {"known": _known(mail), "next": _next(mail, history, routes)}
+    parts = {"known": _known(mail, history), "next": _next(mail, history, routes)}
     return " ".join([_("%(known)s; %(next)s.") % parts, _of_earlier(mail, history)]).strip()
 
 
-def _known(mail: EmailAttempt) -> str:
+def _known(mail: EmailAttempt, history: History) -> str:
     taken = {"taken": len(mail.addresses(Status.ACCEPTED)), "all": len(mail.recipients)}
     if taken["taken"] and mail.addresses(Status.UNKNOWN):
         return _("It went to %(taken)d of %(all)d recipients, and may have gone to more") % taken
@@ -27,6 +27,8 @@ def _known(mail: EmailAttempt) -> str:
         return _("It has gone to %(taken)d of %(all)d recipients so far") % taken
     if origin.is_held(mail) and mail.state != State.UNCERTAIN:
         return _("It was queued in another database, which may have sent it since")
+    if history.all_were_left_out(mail):
+        return _("Every recipient was left out, for the reasons below")
     if mail.resend_of_id and mail.state in UNSENT_STATES:
         return _("This resend did not go out")
     return {

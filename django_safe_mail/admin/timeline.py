@@ -30,6 +30,8 @@ _WORDS: dict[str, dict[Any, Any]] = {
         "accepted": _("The provider has it."),
         "delivered": _("Delivered."),
         "bounced": _("Bounced."),
+        "rejected": _("The provider turned it down."),
+        "unsubscribed": _("Unsubscribed."),
         "complained": _("Reported as spam."),
     },
     "opened": {"preview": _("Opened the preview."), "eml": _("Downloaded the .eml file.")},

@@ -25,7 +25,14 @@ class History:
 
     def decisions(self, mail: EmailAttempt) -> list[Event]:
         """Oldest first."""
-        return self._decisions.get(mail.pk, [])
+        return [event for event in self._events.get(mail.pk, []) if event.kind in _DECISIONS]
+
+    def all_were_left_out(self, mail: EmailAttempt) -> bool:
+        """It was cancelled by the block list or the staging guard, and not by a decision."""
+        return mail.state == State.CANCELLED and any(
+            (event.kind, event.state) == (EventKind.LEFT_OUT, State.CANCELLED)
+            for event in self._events.get(mail.pk, [])
+        )
 
     def was_resent(self, mail: EmailAttempt) -> bool:
         """By its events, since the resend itself may have been deleted."""
@@ -72,9 +79,9 @@ class History:
         return hashlib.blake2s(repr(facts).encode(), digest_size=4).hexdigest()
 
     @cached_property
-    def _decisions(self) -> dict[UUID, list[Event]]:
+    def _events(self) -> dict[UUID, list[Event]]:
         events = Event.objects.using(self._database).filter(
-            attempt__in=[mail.pk for mail in self._mails], kind__in=_DECISIONS
+            attempt__in=[mail.pk for mail in self._mails], kind__in=[*_DECISIONS, EventKind.LEFT_OUT]
         )
         found = defaultdict(list)
         for event in sorted(events, key=lambda event: event.pk):

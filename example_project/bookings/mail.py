@@ -4,17 +4,25 @@ import io
 from django.core.mail import EmailMessage, send_mail
 from django.utils import timezone
 
-from django_safe_mail import mail_options, send_later
+from django_safe_mail import cancel, mail_options, send_later
 
 from .models import Booking
 
 
 def confirm(booking: Booking) -> None:
-    """However often this is called, the guest gets one mail."""
-    with mail_options(key=f"booking-{booking.reference}-confirmed", about=booking):
-        send_mail(
-            "Your booking is confirmed", f"See you on {booking.night}.", None, [booking.email]
-        )
+    """However often this is called, the guest gets one mail for each revision."""
+    subject = "Your booking is confirmed" if booking.revision == 1 else "Your booking has changed"
+    with mail_options(key=_key(booking), about=booking):
+        send_mail(subject, f"See you on {booking.night}.", None, [booking.email])
+
+
+def withdraw(booking: Booking) -> None:
+    """A confirmation that is still waiting must not arrive after its correction."""
+    cancel(_key(booking), note="The booking was changed.")
+
+
+def _key(booking: Booking) -> str:
+    return f"booking-{booking.reference}-{booking.revision}"
 
 
 def order_report(address: str) -> None:

@@ -129,7 +129,8 @@ def test_a_keys_progress_is_counted_by_state(make, reviewer):
     for query in ({"key": "mailing"}, {"q": "mailing"}):
         response = reviewer.get(url("changelist"), query)
         assert (
-            "4 emails have the key “mailing”: 0 Needs review 0 Being built 3 Queued 0 Sending 1 Sent"
+            "4 emails have the key “mailing”: 0 Needs review 0 Being built "
+            "3 Queued 0 Sending 1 Sent"
             in words(response)
         )
         assert 'href="?state=queued&amp;key=mailing"' in response.text

@@ -117,6 +117,7 @@ def test_it_is_red_while_nothing_gets_through_and_no_longer(smtp, reviewer, act,
     smtp.reconcile()
     assert words_shown in alarms()
     smtp.server.always("accept")
+    queue()
     smtp.advance(100)
     smtp.reconcile()
     assert alarms() == ""

@@ -97,5 +97,6 @@ def test_a_viewer_is_offered_nothing_and_can_force_nothing(mail, staff):
 def test_not_even_a_superuser_can_add_or_edit(mail, admin_client):
     assert admin_client.get(url("changelist") + "add/").status_code == 404
     assert admin_client.post(url("change", mail.pk), {"state": "sent"}).status_code == 405
-    entry = admin_client.get("/admin/django_safe_mail/").context["app_list"][0]["models"][0]
+    entries = admin_client.get("/admin/django_safe_mail/").context["app_list"][0]["models"]
+    (entry,) = (entry for entry in entries if entry["model"] is EmailAttempt)
     assert (entry["add_url"], entry["view_only"]) == (None, True)

@@ -5,14 +5,14 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from django_safe_mail import resend
+from django_safe_mail import block_address, resend, unblock_address
 from django_safe_mail.lifecycle import decisions
 from django_safe_mail.models import State
 from django_safe_mail.transports.types import Answer, Fate, Outcome, Verdict
 from django_safe_mail.worker import transport_state
 from tests.support import PAT, SAM, queue
 
-from .support import buttons, end_try, hear, listed, page_of, url, words
+from .support import buttons, decide, end_try, hear, listed, page_of, url, words
 
 PAGES = {
     "rendering": ("not been built yet, so nobody has it; it will go as soon as", ["cancel"]),
@@ -93,6 +93,19 @@ def test_held_mail_says_what_holds_it_and_why(smtp, reviewer):
     page = page_of(reviewer, mails[-1])
     assert "it is on hold, and will go by itself once the mail server works again" in page
     assert f"may be a fault of the account or the sender. {reply}" in page
+
+
+def test_mail_that_was_left_out_says_why_and_can_go_once_that_ends(smtp, reviewer):
+    block_address(PAT, reason="Asked by phone")
+    mail = queue(PAT)
+    smtp.deliver()
+    page = page_of(reviewer, mail)
+    assert "Every recipient was left out" in page
+    assert "Asked by phone" in page
+    unblock_address(PAT)
+    decide(reviewer, "send-again", mail)
+    smtp.deliver()
+    assert smtp.server.copies(PAT) == 1
 
 
 def test_no_try_is_promised_after_the_expiry(smtp, reviewer):
