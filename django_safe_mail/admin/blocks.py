@@ -70,23 +70,24 @@ class BlockedAddressAdmin(_ModelAdmin):
     ordering = ("-pk",)
     search_fields = ("address",)
     search_help_text = _("An address or a part of one. Only a whole address finds an erased one.")
-    show_full_result_count = False
 
     @admin.display(description=_("address"), ordering="address")
     def blocked(self, entry: BlockedAddress) -> str:
-        return entry.address or _("(erased, %(digest)s)") % {"digest": entry.digest[:12]}
+        return entry.address or _("(not kept, %(digest)s)") % {"digest": entry.digest[:12]}
 
     @admin.display(description=_("stops"))
     def stops(self, entry: BlockedAddress) -> Any:
         if not blocks.is_in_force(entry):
             return _("Nothing any more")
+        if entry.cause == BlockCause.ERASURE:
+            return _("Mail that was waiting at the time")
         if entry.purpose or entry.cause == BlockCause.MANUAL:
             return entry.purpose or _("All mail")
         opted_in = [name for name, p in get_conf().purposes.items() if p.use_automatic_blocks]
         return ", ".join([str(_("Marketing mail")), *opted_in])
 
     def get_queryset(self, request: HttpRequest) -> Entries:
-        return blocks.entries().exclude(cause=BlockCause.ERASURE).order_by(*self.ordering)
+        return blocks.entries().order_by(*self.ordering)
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return (*self.list_display, "actor") if obj else BlockForm.Meta.fields
