@@ -8,7 +8,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from types import FrameType
 from typing import Any
 from urllib.parse import unquote
@@ -32,7 +32,8 @@ _RESET_TOKEN = re.compile(r"-[0-9a-f]{20}(?<=([0-9a-z]{6}).{21})")
 _ALLAUTH_CODE = re.compile(r"-{0}{{4}}\b(?<=\b{0}{{4}}.{{5}})".format("[B-DF-HJ-NP-TV-XZ]"))
 _SIGNATURE = re.compile(r":[0-9A-Za-z]{6}:[\w-]{43}", re.ASCII)
 _LONGEST_SIGNED_ID = 64
-_TIME_ZONE_SLACK = 2 * 86400
+_TOKEN_EPOCH = datetime(2001, 1, 1, tzinfo=UTC)
+_TIME_ZONE_SLACK = 86400  # Django counts in local time
 
 
 def is_sent_by_login_flow() -> bool:
@@ -76,7 +77,7 @@ def _texts(message: EmailMessage, extras: dict[str, Any]) -> Iterator[str]:
 
 def _is_live(timestamp: str) -> bool:
     """A token begins with its time, in seconds since 2001. "report-<md5>" does not."""
-    age = (datetime.now() - datetime(2001, 1, 1)).total_seconds() - int(timestamp, 36)
+    age = (datetime.now(UTC) - _TOKEN_EPOCH).total_seconds() - int(timestamp, 36)
     return bool(-_TIME_ZONE_SLACK < age < settings.PASSWORD_RESET_TIMEOUT + _TIME_ZONE_SLACK)
 
 

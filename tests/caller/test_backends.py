@@ -71,9 +71,15 @@ def as_sent(got):
     return mime.as_bytes(policy=email.policy.SMTP) if MODERN else mime.as_bytes(linesep="\r\n")
 
 
+def unordered(headers, parameters, content):
+    """Django 6 leaves MIME-Version out of some messages. That we keep it does no harm."""
+    kept = sorted(header for header in headers if header[0] != "MIME-Version")
+    children = [unordered(*child) for child in content] if isinstance(content, list) else content
+    return kept, parameters, children
+
+
 def parsed(raw):
-    headers, *rest = tree(email.message_from_bytes(raw, policy=email.policy.default))
-    return sorted(headers), rest
+    return unordered(*tree(email.message_from_bytes(raw, policy=email.policy.default)))
 
 
 def add_header(got):
@@ -100,6 +106,7 @@ def after(change):
     return lambda got: change(got) or parsed(as_sent(got))
 
 
+@pytest.mark.servers
 def test_generated_messages_differ_only_by_the_backends_change(through):
     @given(messages, st.sampled_from([add_header, redirect, add_footer, add_pixel, add_terms]))
     @settings(max_examples=30)
@@ -178,7 +185,7 @@ def test_the_console_gets_the_line_ends_of_a_direct_send(through):
 def signed():
     """Makes a message whose `message()` signs its text and HTML with S/MIME."""
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=Shop")
-    years = datetime.datetime(2020, 1, 1), datetime.datetime(2090, 1, 1)
+    years = [datetime.datetime(year, 1, 1, tzinfo=datetime.UTC) for year in (2020, 2090)]
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *years)
     certificate = builder.sign(key, hashes.SHA256())
 
@@ -208,6 +215,7 @@ def verifies(raw):
     return subprocess.run(command, input=raw, capture_output=True, check=False).returncode == 0
 
 
+@pytest.mark.servers
 def test_generated_signed_mail_verifies_after_smtp(smtp, signed):
     @given(texts)
     @settings(max_examples=8)
@@ -220,6 +228,7 @@ def test_generated_signed_mail_verifies_after_smtp(smtp, signed):
     check()
 
 
+@pytest.mark.servers
 def test_signed_mail_verifies_when_it_is_attached(smtp, signed):
     message(attach=[("signed.eml", signed().message(), "message/rfc822")]).send()
     smtp.deliver()
@@ -227,6 +236,7 @@ def test_signed_mail_verifies_when_it_is_attached(smtp, signed):
     assert verifies(raw[raw.index(b"Content-Type: multipart/signed") :])
 
 
+@pytest.mark.servers
 def test_signed_mail_verifies_after_a_backend_adds_a_header(through, signed):
     raw = through(signed(), lambda got: add_header(got) or as_sent(got))
     assert b"X-SES-CONFIGURATION-SET: tracked" in raw

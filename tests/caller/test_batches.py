@@ -77,6 +77,7 @@ def peak_memory(messages):
         tracemalloc.stop()
 
 
+@pytest.mark.servers
 def test_memory_does_not_grow_with_the_batch():
     shared = [("terms.pdf", bytes(100_000), "application/pdf")]
     few, many = (peak_memory(batch(count, attachments=shared)) for count in (30, 90))

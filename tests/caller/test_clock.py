@@ -32,6 +32,7 @@ def test_scheduled_mail_waits_for_the_tests_clock(outbox_to, stopped_at, server,
     assert len(outbox.inbox) == 3
 
 
+@pytest.mark.servers
 @pytest.mark.parametrize("stopped_at", CLOCKS.values(), ids=CLOCKS)
 def test_a_hand_off_still_times_out(outbox_to, stopped_at):
     outbox = outbox_to(FlakySmtpServer(), TIMEOUT=0.5)

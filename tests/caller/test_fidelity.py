@@ -166,6 +166,7 @@ def test_generated_messages_arrive_as_a_direct_send_does(smtp):
     check()
 
 
+@pytest.mark.servers
 def test_generated_nested_messages_arrive_as_a_direct_send_does(smtp):
     @given(st.lists(st.tuples(names, inner_mails, RFC822), min_size=1, max_size=2))
     @settings(max_examples=15)
