@@ -1,9 +1,10 @@
 """Choosing the next mail for each free connection."""
 
 import time
+from typing import NamedTuple
 from uuid import UUID
 
-from ..conf import TransportConf, get_conf
+from ..conf import get_conf
 from ..lifecycle import handoffs, screening
 from ..lifecycle.changes import Change
 from ..models import Status
@@ -11,7 +12,7 @@ from ..transports.base import Transport
 from ..transports.types import Envelope, Handoff
 from .due import DueMail, Mail
 from .recording import Entry, Job
-from .senders import Sender
+from .senders import Pool, Sender
 
 TURN = 0.05
 """Seconds of a project's callbacks after which the loop goes back to the answers in hand."""
@@ -20,19 +21,39 @@ _BYTES_IN_FLIGHT = 48 * 2**20
 _PORTABLE_EXTRAS = {"metadata", "tags", "track_clicks", "track_opens"}
 
 
-class Chooser:
-    """Takes due mail for one turn of the loop, with the changes for mail that must not go."""
+class Start(NamedTuple):
+    sender: Sender
+    mail: Mail
+    following: Mail | None = None
+    """Its envelope goes out behind the final dot of `mail`."""
 
-    def __init__(
-        self, due: DueMail, conf: TransportConf, in_flight: int, has_answers: bool
-    ) -> None:
-        self._due, self._conf = due, conf
-        self._in_flight, self._has_answers = in_flight, has_answers
+
+class Chooser:
+    """Takes due mail for one turn of the loop."""
+
+    def __init__(self, due: DueMail, pool: Pool, *, has_answers: bool) -> None:
+        self._due, self._pool, self._has_answers = due, pool, has_answers
+        self._in_flight = sum(sending.job.attempt.size for sending in pool.busy.values())
+        self._in_flight += sum(mail.attempt.size for mail in pool.chained)
         self._ends_at = time.monotonic() + TURN
         self._ran_callback = False
         self.instead: list[Change] = []
+        """The changes for mail that turned out not to go."""
 
-    def take(self, sender: Sender, *, to_chain: bool = False) -> Mail | None:
+    def choose(self, count: int, room: int, *, chains: bool) -> list[Start]:
+        """For up to `count` idle connections. There is `room` for more, once they are open."""
+        starts = []
+        for sender in sorted(self._pool.idle, key=lambda s: s.next_mail is None)[:count]:
+            mail, sender.next_mail = sender.next_mail or self._take(sender), None
+            if mail:
+                starts.append(Start(sender, mail))
+        for index, start in enumerate(starts):
+            is_spare = len(self._due) > room - len(starts)
+            if chains and is_spare and start.sender.transport.can_chain:
+                starts[index] = start._replace(following=self._take(start.sender, to_chain=True))
+        return starts
+
+    def _take(self, sender: Sender, *, to_chain: bool = False) -> Mail | None:
         while mail := self._due.first():
             attempt = mail.attempt
             if self._in_flight and self._in_flight + attempt.size > _BYTES_IN_FLIGHT:
@@ -62,19 +83,19 @@ class Chooser:
         if mail.message is None:
             return handoffs.refuse(attempt, "The stored message is missing or damaged.")
         needs_envelope = attempt.accepted_at and not transport.has_envelope
-        if attempt.transport != self._conf.name:
+        if attempt.transport != transport.conf.name:
             fields = mail.message.fields
             # A template or merge data lives at one provider, and an API strips a signature.
             is_tied = any(v for name, v in fields.extras.items() if name not in _PORTABLE_EXTRAS)
             if needs_envelope or is_tied or (fields.sealed and not transport.has_envelope):
-                return handoffs.keep_from_fallback(attempt, self._conf.name)
+                return handoffs.keep_from_fallback(attempt, transport.conf.name)
         if needs_envelope:
             return handoffs.refuse(attempt, "This backend cannot send to only the rest.")
         return None
 
 
-def claim(sender: Sender, mail: Mail, following: Mail | None) -> Entry | None:
-    """`following` is the mail whose envelope may go out behind this one's final dot."""
+def claim(start: Start) -> Entry | None:
+    sender, mail, following = start
     attempt, conf, transport = mail.attempt, sender.conf, sender.transport
     deadline = time.monotonic() + conf.timeout.total_seconds()
     account = transport.account if transport.replay_window else ""

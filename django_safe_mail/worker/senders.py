@@ -16,6 +16,7 @@ from ..text import describe, one_line
 from ..transports.base import Transport
 from ..transports.factory import make_transport
 from ..transports.types import Outcome, Verdict
+from .due import Mail
 from .recording import Answered, Job, record_late
 
 _HANG_UP_AFTER = 15
@@ -30,7 +31,10 @@ _spares: dict[tuple[int, str], "Sender"] = {}
 class Sender:
     transport: Transport
     sent_ahead = False
-    """The server has the next mail's envelope, and waits for its content."""
+    """The server has another mail's envelope, and waits for its content."""
+    next_mail: Mail | None = None
+    """That mail, for as long as it is kept for this connection."""
+    started_at = 0.0
 
     def __init__(self, conf: TransportConf) -> None:
         self.conf = conf
@@ -89,6 +93,7 @@ class Pool:
         self._conf, self.most, self._wake_loop = conf, most, wake_loop
         self.width = most
         """Fewer than `most` once the server has shown that it allows fewer."""
+        self._narrowed_at = 0.0
         self.opening: dict[Sender, _Opening] = {}
         self.idle: list[Sender] = []
         self.busy: dict[Sender, _Sending] = {}
@@ -96,7 +101,12 @@ class Pool:
     def __len__(self) -> int:
         return len(self.opening) + len(self.idle) + len(self.busy)
 
+    def _narrow_to(self, width: int) -> None:
+        self.width, self._narrowed_at = width, time.monotonic()
+
     def grow_to(self, count: int) -> None:
+        if time.monotonic() - self._narrowed_at > _HANG_UP_AFTER:
+            self.width = self.most  # the limit may have been other clients' doing
         for _ in range(min(count, self.width) - len(self)):
             sender = _spares.pop((os.getpid(), self._conf.name), None)
             if sender and sender.conf is not self._conf:  # the settings have changed, in a test
@@ -110,15 +120,28 @@ class Pool:
             )
             self.opening[sender].reply.add_done_callback(self._wake_loop)
 
-    def start(self, sender: Sender, job: Job) -> None:
+    def start(self, sender: Sender, job: Job, next_mail: Mail | None) -> None:
         self.idle.remove(sender)
-        sender.sent_ahead = job.handoff.next_envelope is not None
+        sender.sent_ahead, sender.next_mail = next_mail is not None, next_mail
+        sender.started_at = time.monotonic()
         self.busy[sender] = _Sending(sender.call(partial(sender.transport.send, job.handoff)), job)
         self.busy[sender].reply.add_done_callback(self._wake_loop)
 
-    def discard(self, sender: Sender) -> None:
-        self.idle.remove(sender)
-        sender.close()
+    @property
+    def chained(self) -> list[Mail]:
+        return [sender.next_mail for sender in (*self.idle, *self.busy) if sender.next_mail]
+
+    def unchain(self, after: float = 0) -> None:
+        """Let go of the mail that has been kept for a connection for over so many seconds."""
+        for sender in (*self.idle, *self.busy):
+            if time.monotonic() - sender.started_at >= after:
+                sender.next_mail = None
+
+    def close_unchained(self) -> None:
+        """Their servers wait for content that will not come, and only a close takes that back."""
+        for sender in [s for s in self.idle if s.sent_ahead and not s.next_mail]:
+            self.idle.remove(sender)
+            sender.close()
 
     def collect_opened(self) -> Outcome | None:
         """Returns the fault, if no connection at all could be opened."""
@@ -136,7 +159,8 @@ class Pool:
             else:
                 sender.close()
                 # Servers cap connections, and one refused among others that work is no outage.
-                self.width, fault = len(self) or self.most, None if len(self) else outcome
+                self._narrow_to(len(self) or self.most)
+                fault = None if len(self) else outcome
         return fault
 
     def collect_answers(self) -> list[Answered]:
@@ -148,7 +172,7 @@ class Pool:
             if outcome.verdict is Verdict.BUSY:
                 if self.width == 1 == at_once:
                     outcome.verdict = Verdict.FAULT  # others use up the account's limit
-                self.width = max(1, min(self.width, len(self.busy)))
+                self._narrow_to(max(1, min(self.width, len(self.busy))))
             answers.append(Answered(job, outcome))
             # After a failure, the next connection is open before anything is claimed for it.
             if outcome.verdict in (Verdict.FAULT, Verdict.UNKNOWN) or len(self) >= self.width:

@@ -105,7 +105,7 @@ class TransportWorker:
             route.look(offers[index], self.lease.share, later[0].state if later else None)
             route.is_stale = False
             for fallback in later:
-                fallback.forget(route.spoken_for)
+                fallback.due.drop(route.spoken_for)
         self.next_at, self._seen_until = self._next_work_at(now), now
         self._looked_at = time.monotonic()
         self._look_took = self._looked_at - began

@@ -6,9 +6,11 @@ from threading import Event
 import pytest
 from django.db.models import Max
 
+from django_safe_mail.conf import get_conf
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.storage import clock
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer
+from django_safe_mail.worker import senders
 from django_safe_mail.worker.loop import Worker
 from tests.support import PAT, fresh, queue, state
 
@@ -185,6 +187,17 @@ def test_a_success_does_not_cut_short_the_pause_that_a_server_asked_for(outbox_t
     Worker(inline=True, observe=lambda changes: holds() and wait_for_hold.set()).run()
     assert state(good) == "sent"
     assert (holds()["*"].probe_at - clock.now()).total_seconds() > 250
+
+
+def test_a_narrowed_pool_widens_again(smtp, monkeypatch):
+    pool = senders.Pool(get_conf().transports["default"], 3, lambda reply: None)
+    pool._narrow_to(1)
+    pool.grow_to(3)
+    assert len(pool) == 1
+    monkeypatch.setattr(senders, "_HANG_UP_AFTER", 0)
+    pool.grow_to(3)
+    assert len(pool) == 3
+    pool.close_idle(keep_one=False)
 
 
 def test_a_limit_on_mails_at_once_narrows_the_pool_and_costs_nothing(outbox_to, configure):
