@@ -72,6 +72,7 @@ def test_the_number_of_queries_does_not_depend_on_the_table(smtp, action):
     assert count_queries(action) == when_empty < 40
 
 
-def test_a_send_is_three_inserts_and_a_batch_shares_them(smtp):
-    assert count_queries(lambda: send_mail("Hello", "Hi.", None, [PAT])) == 3
-    assert count_queries(lambda: send_mass_mail([("Hello", "Hi.", None, [PAT])] * 20)) == 3
+def test_a_send_is_at_most_three_inserts_and_a_batch_shares_them(smtp):
+    for_one = count_queries(lambda: send_mail("Hello", "Hi.", None, [PAT]))
+    for_many = count_queries(lambda: send_mass_mail([("Hello", "Hi.", None, [PAT])] * 20))
+    assert 1 <= for_one == for_many <= 3

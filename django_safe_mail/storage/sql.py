@@ -27,6 +27,7 @@ _ENCODERS: dict[type, Callable[[Any], Any]] = {
 }
 _to_json = StorableJSONEncoder(separators=(",", ":"), check_circular=False).encode
 _FOUR_BYTES_LONG = re.compile("[\U00010000-\U0010ffff]")
+_TAKEN_AS_GIVEN = frozenset({type(None), bool, int, bytes})
 _STATEMENT_BYTES = 256 * 1024
 _STATEMENT_VALUES = 999  # SQLite's least limit
 _ROWS_AS_JSON = 500
@@ -47,32 +48,61 @@ def encode(**values: Any) -> Row:
 def insert(connection: BaseDatabaseWrapper, model: type[Model], rows: Sequence[Row]) -> None:
     if not rows:
         return
-    table, columns = model._meta.db_table, _quoted(connection.ops.quote_name, tuple(rows[0]))
-    into = f"INSERT INTO {table} ({columns})"
+    columns = tuple(rows[0])
     with connection.cursor() as cursor:
-        if connection.vendor == "postgresql" and "data" not in rows[0]:
-            # psycopg takes longer over many placeholders than the server does over JSON.
-            source = f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json)"
+        if connection.vendor == "postgresql" and "data" not in columns:
+            statement = _insert_from_json(model, columns)
             for start in range(0, len(rows), _ROWS_AS_JSON):
-                cursor.execute(f"{into} {source}", [_to_json(rows[start : start + _ROWS_AS_JSON])])
+                cursor.execute(statement, [_to_json(rows[start : start + _ROWS_AS_JSON])])
             return
-        placeholders = f"({','.join(['%s'] * len(rows[0]))})"
+        into = f"INSERT INTO {model._meta.db_table} ({_quoted(connection.ops.quote_name, columns)})"
+        placeholders = f"({','.join(['%s'] * len(columns))})"
         for batch in _batches([_parameters(connection, row.values()) for row in rows]):
             values = [value for row in batch for value in row]
             cursor.execute(f"{into} VALUES {','.join([placeholders] * len(batch))}", values)
 
 
+def insert_together(
+    connection: BaseDatabaseWrapper, rows_by_model: dict[type[Model], Sequence[Row]]
+) -> None:
+    """On PostgreSQL, one statement for all the tables: a round trip costs more than a row."""
+    tables = {model: rows for model, rows in rows_by_model.items() if rows}
+    blob_size = sum(len(row.get("data", b"")) for rows in tables.values() for row in rows)
+    if connection.vendor != "postgresql" or not 0 < blob_size <= _STATEMENT_BYTES:
+        for model, rows in tables.items():
+            insert(connection, model, rows)
+        return
+    steps, values = [], []
+    for number, (model, rows) in enumerate(tables.items()):
+        steps.append(f"step_{number} AS ({_insert_from_json(model, tuple(rows[0]))})")
+        if "data" in rows[0]:
+            values.append(_to_json([row | {"data": f"\\x{row['data'].hex()}"} for row in rows]))
+        else:
+            values.append(_to_json(rows))
+    with connection.cursor() as cursor:
+        cursor.execute(f"WITH {', '.join(steps)} SELECT", values)
+
+
+@lru_cache(maxsize=64)
+def _insert_from_json(model: type[Model], columns: tuple[str, ...]) -> str:
+    """psycopg takes longer over many placeholders than PostgreSQL does over JSON."""
+    table, names = model._meta.db_table, ",".join(f'"{column}"' for column in columns)
+    source = f"json_populate_recordset(NULL::{table}, %s::json)"
+    return f"INSERT INTO {table} ({names}) SELECT {names} FROM {source}"
+
+
 def _parameters(connection: BaseDatabaseWrapper, values: Iterable[Any]) -> list[Any]:
     """For SQLite and MySQL, which take times and JSON as text."""
-    parameters = []
-    for value in values:
-        if isinstance(value, str):
-            parameters.append(value if value.isascii() else _storable(connection, value))
-        elif isinstance(value, datetime):
-            parameters.append(utc_text(value))
-        else:
-            parameters.append(_to_json(value) if isinstance(value, (list, dict)) else value)
-    return parameters
+    as_given = _TAKEN_AS_GIVEN if connection.vendor == "mysql" else _TAKEN_AS_GIVEN | {str}
+    return [v if type(v) in as_given else _parameter(connection, v) for v in values]
+
+
+def _parameter(connection: BaseDatabaseWrapper, value: Any) -> Any:
+    if isinstance(value, str):
+        return value if value.isascii() else _storable(connection, value)
+    if isinstance(value, datetime):
+        return utc_text(value)
+    return _to_json(value) if isinstance(value, list | dict) else value
 
 
 def _storable(connection: BaseDatabaseWrapper, text: str) -> str:
@@ -96,7 +126,7 @@ def _quoted(quote: Callable[[str], str], columns: tuple[str, ...]) -> str:
 def _batches(rows: list[list[Any]]) -> Iterable[list[list[Any]]]:
     start = size = 0
     for index, row in enumerate(rows if len(rows) > 1 else ()):
-        row_size = sum([len(value) for value in row if isinstance(value, (str, bytes, memoryview))])
+        row_size = sum([len(value) for value in row if type(value) in (str, bytes, memoryview)])
         too_many = (index - start + 1) * len(row) > _STATEMENT_VALUES
         if index > start and (too_many or size + row_size > _STATEMENT_BYTES):
             yield rows[start:index]
