@@ -32,7 +32,8 @@ class Draft(NamedTuple):
 
 def new_attempt(columns: dict[str, Any]) -> EmailAttempt:
     """`columns` must have the id. Positional arguments take a fifth of the time of keywords."""
-    return EmailAttempt(*{**_DEFAULTS, "attachments": [], **columns}.values())
+    values: Any = {**_DEFAULTS, "attachments": [], **columns}.values()
+    return EmailAttempt(*values)
 
 
 def expiry(due_at: datetime, purpose: str, expires_after: timedelta | None = None) -> datetime:

@@ -13,7 +13,7 @@ from django.utils import timezone
 from django.utils.functional import Promise
 from django.utils.module_loading import import_string
 
-from ..conf import get_conf
+from ..conf import TransportConf, get_conf
 
 _ANYMAIL = frozenset(
     {
@@ -41,7 +41,8 @@ _CREDENTIAL = re.compile(
 def freeze_extras(message: EmailMessage, transport: str | None) -> tuple[dict[str, Any], list[str]]:
     """Returns the attributes to store, and the names of those that a backend may miss."""
     extras = {}
-    present = vars(message).keys() | _added_by(type(message))
+    kind: type = type(message)
+    present = vars(message).keys() | _added_by(kind)
     for name in sorted(present & _ANYMAIL):
         value = getattr(message, name, type)
         if not isinstance(value, type) and not callable(value):  # Anymail's UNSET is a class
@@ -53,7 +54,7 @@ def freeze_extras(message: EmailMessage, transport: str | None) -> tuple[dict[st
         return extras, []
     # On a plain message an added attribute is meant for the backend. A subclass also has its
     # own, such as a request or a template's context, which must not keep it from being sent.
-    is_plain = type(message) in (EmailMessage, EmailMultiAlternatives)
+    is_plain = kind in (EmailMessage, EmailMultiAlternatives)
     may_be_read = transport is not None and _may_read_anything(transport)
     if not may_be_read:
         others = [name for name in others if name not in _SENDGRID]
@@ -103,10 +104,10 @@ def _added_by(kind: type) -> frozenset[str]:
 
 def _may_read_anything(transport: str) -> bool:
     """False if the transport sends with Django's, Anymail's or our code, whose needs we know."""
-    conf = get_conf().transports.get(transport)
+    conf = get_conf().transports.get(transport) or TransportConf()
     mailers = getattr(settings, "MAILERS", None) or {}
-    if conf is None or conf.backend or conf.options:
-        paths = [conf and conf.backend]
+    if conf.backend or conf.options:
+        paths = [conf.backend]
     else:
         paths = [m.get("BACKEND") for alias, m in mailers.items() if conf.mailer in ("", alias)]
     return not all(map(_is_known_backend, filter(None, paths)))

@@ -9,7 +9,7 @@ import email
 import email.policy
 from email.charset import Charset
 from email.message import EmailMessage, Message
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import django
 
@@ -25,7 +25,8 @@ class StoredMime(EmailMessage):
     @classmethod
     def parse(cls, raw: bytes, linesep: str = "\n") -> Self:
         policy = _AS_STORED.clone(linesep=linesep)
-        mime = email.message_from_bytes(raw.replace(b"\r\n", linesep.encode()), cls, policy=policy)
+        lines = raw.replace(b"\r\n", linesep.encode())
+        mime = cast("Self", email.message_from_bytes(lines, cls, policy=policy))
         mime._raw, mime._as_parsed = raw, mime._snapshot()
         return mime
 

@@ -32,6 +32,7 @@ def thaw(frozen: FrozenMessage) -> "ThawedMessage":
 class ThawedMessage(EmailMessage):
     """`message()` gives the frozen bytes, with whatever the backend has changed since."""
 
+    alternatives: list[Any]
     _unstored: Collection[str] = ()
 
     def __init__(self, frozen: FrozenMessage) -> None:
