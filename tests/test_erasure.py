@@ -1,6 +1,7 @@
 """What is left of `send_later` mail after `erase_address`, and of sensitive mail once settled."""
 
 import logging
+from base64 import b64encode
 
 import pytest
 from django.apps import apps
@@ -8,7 +9,7 @@ from django.contrib.auth.models import User
 from django.core.mail import EmailMessage
 
 from django_safe_mail import cancel, erase_address, send_later
-from django_safe_mail.models import Content, EmailAttempt
+from django_safe_mail.models import BlockedAddress, Content, EmailAttempt
 from django_safe_mail.storage import contents
 from django_safe_mail.testing import FlakySmtpServer
 from tests.support import PAT, SAM, events, fresh, queue, state
@@ -110,3 +111,16 @@ def test_an_api_reply_that_quotes_the_link_is_not_kept(assert_no_token, outbox_t
 
 def test_a_builders_error_that_quotes_the_link_is_not_kept(assert_no_token, smtp):
     assert_no_token(smtp, send_later(failing, "link", purpose="reset"))
+
+
+def test_a_bounce_that_quotes_the_link_is_not_kept(assert_no_token, outbox_to, override, client):
+    override(ANYMAIL={"WEBHOOK_SECRET": "user:secret"})
+    api = outbox_to(FakeApi("postmark"))
+    mail = queue(body=LINK, purpose="reset")
+    api.deliver()
+    bounce = {"RecordType": "Bounce", "Type": "HardBounce", "Email": PAT, "MessageID": "id-1"}
+    bounce |= {"Details": LINK, "Description": LINK, "Metadata": {"safe_mail_id": str(mail.pk)}}
+    login = {"Authorization": f"Basic {b64encode(b'user:secret').decode()}"}
+    client.post("/anymail/postmark/tracking/", bounce, "application/json", headers=login)
+    assert (fresh(mail).recipients[0].bounced, BlockedAddress.objects.count()) == (True, 1)
+    assert_no_token(api, mail)

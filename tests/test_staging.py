@@ -1,8 +1,9 @@
 import email
 import json
 import logging
+import re
 from base64 import b64decode
-from urllib.parse import unquote_plus
+from urllib.parse import unquote
 
 import pytest
 from anymail.message import AnymailMessage
@@ -191,10 +192,9 @@ def test_no_provider_is_given_an_address_that_is_not_allowed(outbox_to, configur
     configure(**REDIRECTED)
     queue_message(EmailMessage("Hello", "Hi.", to=[PAT], cc=[SAM], bcc=["kim@example.com"]))
     outbox.deliver()
-    body = unquote_plus(outbox.server.sends[0].body.decode())
-    if provider == "amazon_ses":
-        request = json.loads(outbox.server.sends[0].body)
-        body = f"{request['Destination']} {b64decode(request['Content']['Raw']['Data']).decode()}"
+    body = unquote(outbox.server.sends[0].body.decode())
+    if provider.endswith("_ses"):  # the message is in base64
+        body += b64decode(max(re.findall(r"[A-Za-z0-9+/]+=*", body), key=len)).decode()
     assert QA in body
     # Each is named once, in the header.
     assert [body.count(address) for address in (PAT, SAM, "kim@example.com")] == [1, 1, 1]
