@@ -12,7 +12,7 @@ from ..lifecycle.history import History
 from ..logs import log_failure
 from ..models import EmailAttempt, EventKind, State, Status
 from ..storage import clock, origin
-from .routes import Routes
+from .routes import Routes, provider_can_be_asked
 
 
 class Choice(NamedTuple):
@@ -49,7 +49,7 @@ def _against_any_try(mail: EmailAttempt, routes: Routes) -> Any:
 
 
 def _against_asking(mail: EmailAttempt, routes: Routes) -> Any:
-    if not routes.can_ask_about(mail):
+    if not provider_can_be_asked(mail):
         return _("Its provider offers no way to ask.")
     return _against_any_try(mail, routes)
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 from django.contrib import messages
@@ -39,10 +39,17 @@ def token(mail: EmailAttempt, history: History) -> str:
     return f"{mail.pk.hex}.{history.view(mail)}"
 
 
+class _Row(NamedTuple):
+    mail: EmailAttempt
+    label: str
+    reason_to_skip: str | None
+
+
 @dataclass
 class _Survey:
     tokens: list[str] = field(default_factory=list)
-    rows: list[tuple[EmailAttempt, str, str | None]] = field(default_factory=list)
+    listed: list[_Row] = field(default_factory=list)
+    listed_skips: list[_Row] = field(default_factory=list)
     states: Counter[str] = field(default_factory=Counter)
     """Of the mail that will not be skipped."""
     warnings: Counter[str] = field(default_factory=Counter)
@@ -132,17 +139,18 @@ class ConfirmPage(Page):
         if len(survey.tokens) <= _MOST_IN_URL:
             way_back["mails"] = " ".join(survey.tokens)
         total = survey.states.total() + survey.skips.total()
+        rows = [*survey.listed, *survey.listed_skips][:_MOST_LISTED]
         return self.render(
             "confirm",
             self.label,
-            **self.form_context([mail for mail, _label, reason in survey.rows if not reason]),
+            **self.form_context([row.mail for row in survey.listed]),
             risk=self.risk,
             action=f"{self.url}?{urlencode(way_back)}",
             tokens=" ".join(survey.tokens),
             confirmation=uuid4().hex,
-            rows=survey.rows,
+            rows=rows,
             total=total,
-            unlisted=total - len(survey.rows),
+            unlisted=total - len(rows),
             included=survey.states.total(),
             skipped=survey.skips.total(),
             states=survey.states.most_common(),
@@ -166,8 +174,8 @@ class ConfirmPage(Page):
                     survey.states[state_words(mail)] += 1
                     survey.warnings.update(map(str, self.warnings(mail, history)))
                     survey.tokens.append(token(mail, history))
-                if len(survey.rows) < _MOST_LISTED:
-                    survey.rows.append((mail, label(mail), reason))
+                if len(rows := survey.listed_skips if reason else survey.listed) < _MOST_LISTED:
+                    rows.append(_Row(mail, label(mail), reason))
                 if survey.states.total() == MOST_AT_ONCE:
                     return survey
         return survey

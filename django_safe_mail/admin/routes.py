@@ -4,12 +4,10 @@ from functools import cache
 from typing import NamedTuple
 
 from ..conf import get_conf
-from ..lifecycle.provider_checks import replay_envelope
 from ..logs import log_failure
 from ..models import EmailAttempt
 from ..models.breaker import Breaker
-from ..transports.base import Transport
-from ..transports.factory import make_transport
+from ..recovery.provider_checks import can_ask_about
 from ..worker import transport_state
 
 
@@ -25,7 +23,7 @@ class Routes:
     """It reads each transport once, so make one for each request."""
 
     def __init__(self) -> None:
-        self._state, self._transport = cache(transport_state.read), cache(_set_up)
+        self._state = cache(transport_state.read)
 
     def way_out(self, mail: EmailAttempt) -> WayOut:
         own = self._state(mail.transport)
@@ -38,18 +36,10 @@ class Routes:
                 return WayOut(route.name, own.hold_on(mail.sender), False)
         return WayOut("", own.hold_on(mail.sender), own.paused)
 
-    def can_ask_about(self, mail: EmailAttempt) -> bool:
-        made = self._transport(mail.handoff_transport or mail.transport)
-        if made is None or not (mail.has_content and mail.is_rendered):
-            return False
-        return bool(
-            made.provider.can_look_up or replay_envelope(mail, made.account, made.replay_window)
-        )
 
-
-def _set_up(name: str) -> Transport | None:
+def provider_can_be_asked(mail: EmailAttempt) -> bool:
     try:
-        return make_transport(conf) if (conf := get_conf().transports.get(name)) else None
+        return mail.is_rendered and can_ask_about(mail, mail.handoff_transport or mail.transport)
     except Exception as error:  # a broken backend must not keep a reviewer from the mail
-        log_failure(f"Setting up the transport {name!r}", error)
-        return None
+        log_failure(f"Setting up the transport of {mail.pk}", error)
+        return False

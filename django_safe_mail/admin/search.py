@@ -19,7 +19,7 @@ LATEST = 50_000
 _OUR_ID = re.compile(r"<?([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})(?:@\S+)?", re.IGNORECASE)
 _WHOLE_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[\w-]{2,}")
 _PUNCTUATION = ".,;:!?\"'“”„\u2018’«»<>()[]"
-_MOST_EXACT_MATCHES = 900
+_MOST_IDS = 900
 _MOST_WORDS = 12
 
 Mails = QuerySet[EmailAttempt]
@@ -43,9 +43,12 @@ def search(mails: Mails, text: str, *, in_all: bool) -> Found:
         terms = SearchTerm.objects.using(mails.db).filter(text__in=map(canonical, addresses))
         return Found(matches.filter(pk__in=terms.values("attempt_id")))
     newest_first = mails.order_by("-created_at").values_list("created_at", flat=True)
-    if in_all or len(edge := list(newest_first[LATEST - 1 : LATEST + 1])) < 2:
-        return Found(matches)
-    return Found(matches.filter(created_at__gte=edge[0]), edge[0])
+    edge = [] if in_all else list(newest_first[LATEST - 1 : LATEST + 1])
+    if since := edge[0] if len(edge) == 2 else None:
+        matches = matches.filter(created_at__gte=since)
+    # Few matches mean a long scan, which the list would make twice: to count and to show.
+    ids = list(matches.order_by("-created_at").values_list("pk", flat=True)[:_MOST_IDS])
+    return Found(mails.filter(pk__in=ids) if len(ids) < _MOST_IDS else matches, since)
 
 
 def _bare(text: str) -> str:
@@ -62,7 +65,7 @@ def _exactly(database: str, text: str) -> Q | None:
     # Two indexed queries, since with an OR between them a database reads the whole table.
     ids = []
     for query in (with_term, with_key):
-        if len(found := list(query[:_MOST_EXACT_MATCHES])) == _MOST_EXACT_MATCHES:
+        if len(found := list(query[:_MOST_IDS])) == _MOST_IDS:
             return Q(pk__in=query)
         ids += found
     if ours := _OUR_ID.fullmatch(text):

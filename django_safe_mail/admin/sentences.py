@@ -9,7 +9,7 @@ from ..models.attempt import UNSENT_STATES
 from ..storage import clock, origin
 from ..templatetags.safe_mail import moment
 from .choices import is_last_try, may_have_gone
-from .routes import Routes
+from .routes import Routes, provider_can_be_asked
 
 
 def sentence(mail: EmailAttempt, history: History, routes: Routes) -> str:
@@ -72,14 +72,14 @@ def _next(mail: EmailAttempt, history: History, routes: Routes) -> str:
     if origin.is_held(mail):
         return _("it is held until a developer says whether this database was moved or restored")
     if mail.state == State.UNCERTAIN:
-        return _next_in_doubt(mail, routes)
+        return _next_in_doubt(mail)
     if mail.state == State.CLAIMED:
         return _("the result should be in by %(time)s") % {"time": moment(mail.claim_expires_at)}
     return _next_while_waiting(mail, routes)
 
 
-def _next_in_doubt(mail: EmailAttempt, routes: Routes) -> str:
-    if mail.check_at and routes.can_ask_about(mail):
+def _next_in_doubt(mail: EmailAttempt) -> str:
+    if mail.check_at and provider_can_be_asked(mail):
         when = moment(max(mail.check_at, clock.now()))
         return _("the provider will be asked at about %(time)s") % {"time": when}
     if (purpose := get_conf().purpose(mail.purpose)).on_uncertain == "dismiss":

@@ -69,7 +69,8 @@ def add_successors(changes: Sequence[Change], history: History) -> dict[UUID, st
     }
     for originals in _by_size([mail for mail in successors if mail.pk not in refusals]):
         packed = contents.load(database, [mail.pk for mail in originals])
-        creation.admit(database, [creation.Draft(successors[m], packed[m.pk]) for m in originals])
+        drafts = [creation.Draft(successors[mail], packed[mail.pk]) for mail in originals]
+        creation.admit(database, drafts)
     return refusals
 
 

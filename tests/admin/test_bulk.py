@@ -1,10 +1,11 @@
 import pytest
+from django.db import connection
 
 from django_safe_mail import actions, cancel, resend
 from django_safe_mail.admin import confirming
 from django_safe_mail.lifecycle import decisions
 from django_safe_mail.models import EmailAttempt
-from tests.support import PAT, SAM, queue, state
+from tests.support import PAT, SAM, queue, state, wait_for
 
 from .support import confirm, decide, mailing, report, select, url, words
 
@@ -124,14 +125,32 @@ def test_a_big_cancellation_has_the_same_result_as_a_small_one(smtp, make, monke
     assert len(smtp.inbox) == 1
 
 
+@pytest.mark.servers
+@pytest.mark.skipif(connection.vendor == "sqlite", reason="Its one lock stops every worker.")
+def test_a_worker_passes_over_a_mailing_from_the_moment_that_its_cancellation_begins(
+    project, monkeypatch
+):
+    in_batches = actions.in_batches
+
+    def let_a_worker_run_first(*arguments):
+        project.start("email_worker")
+        wait_for(lambda: project.server.inbox)
+        return in_batches(*arguments)
+
+    mailing(600)
+    queue(SAM, priority=-1)
+    monkeypatch.setattr(actions, "in_batches", let_a_worker_run_first)
+    assert len(cancel("mailing").cancelled) == 600
+    assert [arrival.recipients for arrival in project.server.inbox] == [[SAM]]
+
+
 def test_a_keys_progress_is_counted_by_state(make, reviewer):
     mailing(3), make("sent", key="mailing"), make("sent")
     for query in ({"key": "mailing"}, {"q": "mailing"}):
         response = reviewer.get(url("changelist"), query)
         assert (
             "4 emails have the key “mailing”: 0 Needs review 0 Being built "
-            "3 Queued 0 Sending 1 Sent"
-            in words(response)
+            "3 Queued 0 Sending 1 Sent" in words(response)
         )
         assert 'href="?state=queued&amp;key=mailing"' in response.text
         assert response.context["cl"].result_count == 4

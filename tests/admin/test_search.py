@@ -80,6 +80,7 @@ def test_a_search_keeps_the_filters(make, wanted, reviewer):
 
 
 def test_an_address_with_very_much_mail_is_found_in_full(make, wanted, reviewer, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_EXACT_MATCHES", 2)
+    monkeypatch.setattr(search, "_MOST_IDS", 2)
     others = [make(to=[PAT]) for _ in range(2)]
     assert set(listed(reviewer, q=PAT)) == {wanted, *others}
+    assert set(listed(reviewer, q="pat@")) > {wanted, *others}
