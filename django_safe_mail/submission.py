@@ -70,33 +70,35 @@ def send_later(
 def queue_messages(messages: Sequence[EmailMessage], transport: str, *, silently: bool) -> int:
     """Write all of them, or none if one raises ValueError. Returns how many were taken."""
     block, from_login_flow = current_block(), is_sent_by_login_flow()
-    too_large = 0
+    dropped: set[int] = set()
 
-    def drafts() -> Iterator[Draft]:
-        nonlocal too_large
-        for message in _in_key_order(messages, block.options.key):
+    def drafts(numbered: Iterable[tuple[int, EmailMessage]]) -> Iterator[Draft]:
+        for number, message in numbered:
             try:
                 yield _draft(message, block.options, transport, from_login_flow)
             except MessageTooLarge as error:
                 # As with Django's SMTP backend, fail_silently hides a refusal but no bad message.
                 if not silently:
                     raise
-                too_large += 1
-                logger.warning("A mail sent with fail_silently was dropped. %s", error)
+                if number not in dropped:
+                    logger.warning("A mail sent with fail_silently was dropped. %s", error)
+                dropped.add(number)
 
-    chunks = _chunks(drafts())
+    chunks = _chunks(drafts(enumerate(messages)))
     first = next(chunks, [])
+    has_more = len(first) + len(dropped) < len(messages)
+    if has_more and (key := block.options.key):
+        # Two batches that took the same keys in different orders would deadlock.
+        by_key = sorted(enumerate(messages), key=lambda pair: _key_digest(key, pair[1]))
+        chunks = _chunks(drafts(by_key))
+        first = next(chunks, [])
     # If a later chunk has a bad message, the savepoint takes the earlier ones back.
-    has_more = len(first) + too_large < len(messages)
     _submit(chain([first], chunks), block, savepoint=silently or has_more)
-    return len(messages) - too_large
+    return len(messages) - len(dropped)
 
 
-def _in_key_order(messages: Sequence[EmailMessage], key: str | None) -> Sequence[EmailMessage]:
-    """Two batches that took the same keys in different orders, chunk by chunk, would deadlock."""
-    if not key or len(messages) <= _CHUNK_MAILS:
-        return messages
-    return sorted(messages, key=lambda m: keys.digest_for(key, envelope(m.recipients())))
+def _key_digest(key: str, message: EmailMessage) -> str:
+    return keys.digest_for(key, envelope(message.recipients()))
 
 
 def _chunks(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:

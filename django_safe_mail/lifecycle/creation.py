@@ -15,7 +15,7 @@ from ..announcements import announce_new
 from ..conf import get_conf
 from ..logs import log_failure, logger
 from ..message.frozen import FrozenMessage
-from ..models import EmailAttempt, Event, EventKind, Recipient, SearchTerm
+from ..models import Content, EmailAttempt, Event, EventKind, Recipient, SearchTerm
 from ..storage import contents, origin, sql
 from ..text import one_line
 from . import keys, store
@@ -113,16 +113,21 @@ def suppress(database: str, duplicates: Sequence[tuple[Draft, keys.Key]]) -> lis
 
 def _insert(database: str, drafts: Sequence[Draft]) -> list[EmailAttempt]:
     attempts = [draft.attempt for draft in drafts]
-    rows, terms, stamp = [], [], origin.stamp(database)
+    terms, stamp = [], origin.stamp(database)
     for attempt in attempts:
         attempt.origin = stamp
-        values = vars(attempt)
-        rows.append(sql.encode(**{column: values[column] for column in _DEFAULTS}))
         # Our own Message-ID spells out the mail's id, and so needs no term.
         foreign_id = "" if attempt.pk.hex in attempt.message_id else attempt.message_id
         terms += store.term_rows(attempt.pk, [*attempt.addresses(), foreign_id])
         attempt._state.db, attempt._state.adding = database, False
-    sql.insert(connections[database], EmailAttempt, rows)
-    sql.insert(connections[database], SearchTerm, terms)
-    contents.save(database, [(draft.attempt.pk, draft.packed) for draft in drafts])
+    slices = contents.slice_rows((draft.attempt.pk, draft.packed) for draft in drafts)
+    tables = {EmailAttempt: _rows(attempts), SearchTerm: terms, Content: slices}
+    sql.insert_together(connections[database], tables)
     return attempts
+
+
+def _rows(attempts: list[EmailAttempt]) -> list[sql.Row]:
+    """Without the many columns that are NULL in every new mail."""
+    values = [vars(attempt) for attempt in attempts]
+    columns = [name for name in _DEFAULTS if any(row[name] is not None for row in values)]
+    return [sql.encode(**{name: row[name] for name in columns}) for row in values]

@@ -41,16 +41,15 @@ _CREDENTIAL = re.compile(
 def freeze_extras(message: EmailMessage, transport: str | None) -> tuple[dict[str, Any], list[str]]:
     """Returns the attributes to store, and the names of those that a backend may miss."""
     extras = {}
-    kind: type = type(message)
-    present = vars(message).keys() | _added_by(kind)
-    for name in sorted(present & _ANYMAIL):
+    for name in sorted(_ANYMAIL):
         value = getattr(message, name, type)
         if not isinstance(value, type) and not callable(value):  # Anymail's UNSET is a class
             extras[name] = _freeze_time(value) if name == "send_at" else _as_json(name, value)
     for name in filter(_CREDENTIAL.search, map(str, extras.get("esp_extra") or ())):
         raise _is_credential(f"esp_extra[{name!r}]")
 
-    if not (others := sorted(present - _DJANGO - _ANYMAIL)):
+    kind: type = type(message)
+    if not (others := sorted((vars(message).keys() | _added_by(kind)) - _DJANGO - _ANYMAIL)):
         return extras, []
     # On a plain message an added attribute is meant for the backend. A subclass also has its
     # own, such as a request or a template's context, which must not keep it from being sent.

@@ -35,6 +35,9 @@ def freeze(
     transport: str | None = None,
 ) -> FrozenMessage:
     """Render a message once and for all. Raises ValueError for one that cannot be sent."""
+    for name in ("to", "cc", "bcc", "reply_to"):
+        if isinstance(getattr(original, name), str):
+            raise ValueError(f"The message's {name!r} must be a list of addresses, not a string.")
     sender = envelope_address(original.from_email) if original.from_email else ""
     extras, unstored = freeze_extras(original, transport)
     recipients = envelope([*original.recipients(), *personalized_addresses(extras)])

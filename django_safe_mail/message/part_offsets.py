@@ -66,9 +66,6 @@ def read_part(raw: bytes, part: PartOffsets) -> str | bytes:
     return content.decode(errors="surrogatepass") if part["text"] else content
 
 
-read_piece, Piece = read_part, PartOffsets
-
-
 def as_bytes(content: str | bytes) -> bytes:
     return content.encode(errors="surrogatepass") if isinstance(content, str) else content
 

@@ -15,12 +15,15 @@ _COMPRESSED_UP_TO = 100 * 1024
 
 
 def save(database: str, packed_by_id: Iterable[tuple[UUID, bytes]]) -> None:
-    rows = [
+    sql.insert(connections[database], Content, slice_rows(packed_by_id))
+
+
+def slice_rows(packed_by_id: Iterable[tuple[UUID, bytes]]) -> list[sql.Row]:
+    return [
         {"attempt_id": attempt_id.hex, "position": position, "data": data}
         for attempt_id, packed in packed_by_id
         for position, data in enumerate(_split(packed))
     ]
-    sql.insert(connections[database], Content, rows)
 
 
 def _split(packed: bytes) -> list[bytes]:

@@ -40,6 +40,7 @@ BAD = {
         message(bcc=["a@"]),
         message(from_email="<>@"),
     ],
+    "list of addresses": [message(extras={"reply_to": PAT})],
     "ASCII": [message(to=["zoë@example.com"])],
     "header name": [message(headers={"X Bad:": "1"})],
     "line break": [message(attach=("a\n.txt", "x", "text/plain"))],
