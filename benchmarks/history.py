@@ -50,7 +50,7 @@ def add(sent: int, due: int, not_due: int) -> None:
     _analyse()
 
 
-def _seed(number: int, at: datetime, status: str) -> tuple[str, object, str, str]:
+def _seed(number: int, at: datetime, status: str) -> tuple[str, Any, str, str]:
     address = f"past{number}@example.com"
     unique = f"{number:012x}7000800000{number * 7919:010x}"
     recipients = json.dumps([{"address": address, "status": status}])

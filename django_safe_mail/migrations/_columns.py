@@ -37,7 +37,7 @@ class Table:
             cursor.execute(f"SELECT * FROM {self.name} LIMIT 0")
             return {column[0] for column in cursor.description}
 
-    def constraints(self) -> dict[str, dict[str, Any]]:
+    def constraints(self) -> dict[str, Any]:
         """And indexes."""
         with self._connection.cursor() as cursor:
             return self._connection.introspection.get_constraints(cursor, self.name)

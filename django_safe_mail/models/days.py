@@ -16,7 +16,7 @@ class Day(TruncDate):
     pass
 
 
-class _ByBounds(lookups.Lookup):  # type: ignore[type-arg]
+class _ByBounds(lookups.Lookup):
     bounds: tuple[tuple[str, int], ...]
     """Each an operator, and the number of days after the given one whose start it compares to."""
 

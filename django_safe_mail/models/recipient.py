@@ -67,7 +67,8 @@ def load_recipients(stored: Any) -> tuple[Recipient, ...]:
 
 def _load_recipient(stored: dict[str, Any]) -> Recipient:
     times = {n: datetime.fromisoformat(v) for n, v in stored.items() if n.endswith("_at") and v}
-    recipient = Recipient(**stored | times)
+    fields: dict[str, Any] = stored | times
+    recipient = Recipient(**fields)
     texts = (recipient.address, recipient.reply, recipient.provider_id)
     if recipient.status not in _STATUSES or not all(isinstance(text, str) for text in texts):
         raise ValueError("Not a recipient.")

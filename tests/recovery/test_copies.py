@@ -80,7 +80,7 @@ def test_an_earlier_move_does_not_hide_a_physical_restore(smtp):
 
 
 def test_a_database_is_either_moved_or_restored():
-    with pytest.raises(CommandError, match="not allowed with|either"):
+    with pytest.raises(CommandError, match=r"not allowed with|either"):
         call_command("reconcile_emails", moved=True, restored=True)
 
 
