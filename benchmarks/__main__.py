@@ -14,10 +14,14 @@ def _cell(value: object) -> str:
 
 def main() -> None:
     django.setup()
-    from . import features, peers, scale
+    from . import faults, features, operations, peers, runners, scale
 
     tables = {
         "peers": peers.beside_peers,
+        "faults": faults.faults,
+        "runners": runners.runners,
+        "failover": operations.failover,
+        "operations": operations.operations,
         "features": features.features,
         "size": scale.size,
         "memory": scale.memory,

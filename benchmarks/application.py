@@ -8,12 +8,17 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from django.contrib.auth.models import User
 from django.core.mail import EmailMultiAlternatives, get_connection, send_mass_mail
 from django.db import connection, transaction
+from django.test import Client
 
 from django_safe_mail import mail_options
 
+EMAILS = "/admin/django_safe_mail/emailattempt/"
+
 _WORDS = "order room night total 19,90 € café thanks your we see soon arrival número key".split()  # noqa: SIM905
+_NAMES = ["Pat Doe", "Zoë Müller", '"Doe, Sam"', "Kim Lee"]
 _numbers = itertools.count()
 _random = random.Random(0)
 _LINES = [" ".join(_random.choices(_WORDS, k=9)) for _ in range(1000)]
@@ -43,11 +48,18 @@ def median_ms(actions: Iterable[Callable[[], object]]) -> float:
     return statistics.median(costs) * 1000
 
 
+def signed_in() -> Client:
+    client = Client()
+    client.force_login(User.objects.get_or_create(is_staff=True, is_superuser=True)[0])
+    return client
+
+
 def fill(count: int, attachment: int = 0) -> None:
     batch = 1 if attachment else 100
-    for _ in range(count // batch):
+    for done in range(0, count, batch):
+        messages = [compose(attachment) for _ in range(min(batch, count - done))]
         with transaction.atomic():
-            get_connection().send_messages([compose(attachment) for _ in range(batch)])
+            get_connection().send_messages(messages)
 
 
 @transaction.atomic
@@ -79,10 +91,24 @@ def time_floor(count: int) -> float:
         return median_ms(partial(store, compose()) for _ in range(count))
 
 
-def time_mass_mail(count: int) -> float:
+def mass_mail(count: int, *, named: bool = False, **options: Any) -> tuple[float, float]:
+    """When the call began, and when its transaction had committed."""
+
+    def recipient(number: int) -> str:
+        name = _random.choice(_NAMES).replace("e", f"e{number}", 1)  # no cache has seen it
+        return f"{name} <{new_address()}>" if named else new_address()
+
     texts = ("\n".join(_random.sample(_LINES, 20)) for _ in range(count))
-    mails = [("Our news", text, None, [new_address()]) for text in texts]
-    return median_ms([partial(transaction.atomic(send_mass_mail), mails)])
+    mails = [("Our news", text, None, [recipient(n)]) for n, text in enumerate(texts)]
+    began = time.time()
+    with transaction.atomic(), mail_options(**options):
+        send_mass_mail(mails)
+    return began, time.time()
+
+
+def time_mass_mail(count: int, *, named: bool = False) -> float:
+    began, ended = mass_mail(count, named=named)
+    return (ended - began) * 1000
 
 
 def send_now_and_then(count: int, **options: Any) -> dict[str, float]:

@@ -17,7 +17,7 @@ from django_safe_mail.models import EmailAttempt
 from . import application
 from .application import median_ms
 from .peers import drain
-from .site import Site
+from .site import Site, scaled
 
 
 def _time_send_later(count: int) -> float:
@@ -49,19 +49,23 @@ def _time_webhooks(count: int, events_in_each: int) -> float:
 
 def features() -> Iterator[list[object]]:
     yield ["Feature", "Figure"]
+    count = scaled(500)
     with Site() as site:
-        yield ["One render and one INSERT (ms)", site.call(application.time_floor, 1000)]
-        yield ["send() (ms)", site.call(application.time_sends, 1000)]
-        yield ["send() with a key (ms)", site.call(application.time_keyed_sends, 1000)]
-        yield ["send(), suppressed (ms)", site.call(application.time_keyed_sends, 1000)]
+        yield ["One render and one INSERT (ms)", site.call(application.time_floor, count)]
+        yield ["send() (ms)", site.call(application.time_sends, count)]
+        yield ["send() with a key (ms)", site.call(application.time_keyed_sends, count)]
+        yield ["send(), suppressed (ms)", site.call(application.time_keyed_sends, count)]
+    count = scaled(1000)
     with Site() as site:
-        yield ["send_later() (ms)", site.call(_time_send_later, 1000)]
+        yield ["send_later() (ms)", site.call(_time_send_later, count)]
         site.start_sender()
-        yield ["send_later(), built and sent (mails/s)", site.rate(1000)]
-    yield ["Anymail, no delay (mails/s)", drain("safe-mail", 2000, via="anymail")]
+        yield ["send_later(), built and sent (mails/s)", site.rate(count)]
+    yield ["Anymail, no delay (mails/s)", drain("safe-mail", 1000, via="anymail")]
+    ones, hundreds = scaled(200), scaled(5)
+    count = ones + 100 * hundreds
     with Site(via="gateway") as site:
-        site.call(application.fill, 2000)
+        site.call(application.fill, count)
         site.start_sender()
-        yield ["Gateway, no delay (mails/s)", site.rate(2000, seconds=60)]
-        yield ["A webhook with 1 event (ms)", site.call(_time_webhooks, 300, 1)]
-        yield ["A webhook with 100 events (ms)", site.call(_time_webhooks, 10, 100)]
+        yield ["Gateway, no delay (mails/s)", site.rate(count, seconds=60)]
+        yield ["A webhook with 1 event (ms)", site.call(_time_webhooks, ones, 1)]
+        yield ["A webhook with 100 events (ms)", site.call(_time_webhooks, hundreds, 100)]

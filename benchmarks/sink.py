@@ -6,7 +6,7 @@ import re
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,42 @@ _REPLIES = {
 }
 _END = b"\r\n.\r\n"
 
+LOSES_EVERY = 60
+SILENT_FROM = 150
+LOOKED_UP = "pat@example.com"
+
+
+class Fault(Enum):
+    """Of the SMTP server. It lasts until there is a file named `mended`."""
+
+    DOWN = auto()
+    """It hangs up before its greeting."""
+    LOST_ANSWERS = auto()
+    """After every so many mails it hangs up, having taken the last."""
+    SILENCE = auto()
+    """From some mail on, it takes them and does not answer."""
+    SUSPENDED = auto()
+    """It refuses each mail at the final dot."""
+
+
+class _Server:
+    def __init__(self, round_trip: float, fault: Fault | None, folder: Path) -> None:
+        self.round_trip, self._fault, self._folder = round_trip, fault, folder
+        self._arrivals = (folder / "arrivals").open("a", buffering=1)
+        self.addresses: set[str] = set()
+
+    @property
+    def fault(self) -> Fault | None:
+        return self._fault if self._fault and not (self._folder / "mended").exists() else None
+
+    def note(self, address: str) -> None:
+        self.addresses.add(address)
+        self._arrivals.write(f"{time.time()} {address}\n")
+
 
 class _Session(asyncio.Protocol):
-    def __init__(self, round_trip: float, note: Callable[[str], object]) -> None:
-        self.round_trip, self.note = round_trip, note
+    def __init__(self, server: _Server) -> None:
+        self.server, self.round_trip = server, server.round_trip
         self.unread = bytearray()
 
     def connection_made(self, transport: Any) -> None:
@@ -46,20 +78,44 @@ class Smtp(_Session):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self.reply(b"220 sink\r\n", round_trips=3)  # TCP, TLS and the greeting
+        if self.server.fault is Fault.DOWN:
+            transport.abort()
+        else:
+            self.reply(b"220 sink\r\n", round_trips=3)  # TCP, TLS and the greeting
 
     def data_received(self, data: bytes) -> None:
+        """What comes together is answered together: a final dot and the next envelope, say."""
         self.unread += data
-        if self.in_message and not self.unread.endswith(_END):
+        replies = []
+        while True:
+            end = _END if self.in_message else b"\r\n"
+            if (length := self.unread.find(end)) < 0:
+                break
+            if not self.in_message:
+                replies.append(self._answer(bytes(self.unread[:length])))
+            elif reply := self._take_message():
+                replies.append(reply)
+            else:
+                self.unread.clear()
+                return
+            del self.unread[: length + len(end)]
+        if self.in_message:
             del self.unread[: -len(_END)]
-        elif self.in_message:
-            self.unread.clear()
-            self.in_message = False
-            self.note(self.recipient)
-            self.reply(b"250 Ok: queued as %d\r\n" % time.monotonic_ns())
-        else:
-            *lines, self.unread = self.unread.split(b"\r\n")
-            self.reply(b"".join(self._answer(bytes(line)) + b"\r\n" for line in lines))
+        if replies:
+            self.reply(b"\r\n".join(replies) + b"\r\n")
+
+    def _take_message(self) -> bytes | None:
+        self.in_message, server, fault = False, self.server, self.server.fault
+        if fault is Fault.SUSPENDED:
+            return b"554 5.7.1 This account is suspended"
+        is_new = self.recipient not in server.addresses
+        server.note(self.recipient)
+        if fault is Fault.SILENCE and len(server.addresses) >= SILENT_FROM:
+            return None
+        if fault is Fault.LOST_ANSWERS and is_new and len(server.addresses) % LOSES_EVERY == 0:
+            self.transport.abort()
+            return None
+        return b"250 Ok: queued as %d" % time.monotonic_ns()
 
     def _answer(self, line: bytes) -> bytes:
         verb = line[:4].upper()
@@ -76,25 +132,38 @@ class Api(_Session):
 
     def data_received(self, data: bytes) -> None:
         self.unread += data
+        if asked := re.match(rb"(?s)GET \S+id=([\w-]+).*\r\n\r\n", self.unread):
+            event = {"id": asked[1].decode(), "recipient": LOOKED_UP, "status": "delivered"}
+            self._respond({"events": [event]})
+            return
         length = re.search(rb"(?is)content-length: (\d+).*?\r\n\r\n", self.unread[:4096])
         if not length or len(self.unread) < length.end() + int(length[1]):
             return
-        request, self.unread = json.loads(self.unread[length.end() :]), bytearray()
-        self.note(to := request.get("To") or request["to"][0])
-        body = json.dumps({"id": to, "MessageID": to, "To": to, "ErrorCode": 0, "Message": "OK"})
+        request = json.loads(self.unread[length.end() :])
+        self.server.note(to := request.get("To") or request["to"][0])
+        self._respond({"id": to, "MessageID": to, "To": to, "ErrorCode": 0, "Message": "OK"})
+
+    def _respond(self, content: object) -> None:
+        body = json.dumps(content)
         response = f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}"
         self.reply(response.encode(), round_trips=1 + self.handshakes)
-        self.handshakes = 0
+        self.unread, self.handshakes = bytearray(), 0
 
 
-def serve(listening: socket.socket, kind: type[_Session], round_trip: float, folder: Path) -> None:
+def serve(
+    listening: socket.socket,
+    kind: type[_Session],
+    round_trip: float,
+    fault: Fault | None,
+    folder: Path,
+) -> None:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(folder / "server.pem")
+    state = _Server(round_trip, fault, folder)
 
-    async def run(note: Callable[[str], object]) -> None:
+    async def run() -> None:
         loop = asyncio.get_running_loop()
-        server = await loop.create_server(lambda: kind(round_trip, note), sock=listening, ssl=tls)
+        server = await loop.create_server(lambda: kind(state), sock=listening, ssl=tls)
         await server.serve_forever()
 
-    with (folder / "arrivals").open("a", buffering=1) as arrivals:
-        asyncio.run(run(lambda address: arrivals.write(f"{time.time()} {address}\n")))
+    asyncio.run(run())
