@@ -195,7 +195,9 @@ def _fewer_recipients(talk: Conversation) -> int:
 def _chaining_failed(talk: Conversation, outcome: Outcome, mails: int) -> bool:
     """`mails` counts this connection's, with this one. After the first, a cap is likelier."""
     if talk.was_sent_ahead and not talk.got_go_ahead:
-        return isinstance(talk.error, TimeoutError | Garbled) or (bool(talk.error) and mails == 2)
+        if talk.error:
+            return isinstance(talk.error, TimeoutError | Garbled) or mails == 2
+        return not (talk.refusal or talk.can_go_on)  # RSET got some other command's reply
     if not (talk.following and talk.dot_written):
         return False
     is_refused_at_once = mails == 1 and outcome.verdict in _NOT_ABOUT_THE_MAIL

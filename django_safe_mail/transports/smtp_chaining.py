@@ -5,6 +5,7 @@ them apart, so a server that leaves one out could get a reply credited to the wr
 """
 
 import smtplib
+from itertools import pairwise
 
 from .smtp_replies import answers_an_envelope
 from .smtp_wire import Garbled, Reply, Wire
@@ -36,5 +37,7 @@ def await_envelope(wire: Wire) -> None:
     replies, error = wire.peek(_COMMANDS, SLOW)
     if error:
         raise error
+    if any(reply.code >= 400 and after.code < 400 for reply, after in pairwise(replies)):
+        raise Garbled("the server went on after a refusal")
     if replies[-1].code == 354 and wire.has_incoming():
         raise smtplib.SMTPServerDisconnected("the server stopped waiting for the content")

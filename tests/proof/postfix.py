@@ -1,4 +1,4 @@
-"""A Postfix of a test's own: on loopback, with no way to relay, and with one mailbox."""
+"""A Postfix of a test's own: on loopback, with no way to relay, and with two mailboxes."""
 
 import os
 import pwd
@@ -29,7 +29,8 @@ default_transport = error:This server delivers only to its own mailbox.
 
 virtual_mailbox_domains = example.com
 virtual_mailbox_base = {folder}/mail
-virtual_mailbox_maps = inline:{{ {mailbox}=inbox/ }}
+virtual_mailbox_maps = inline:{{ {mailbox}=inbox/, archive@example.com=archive/ }},
+    regexp:{{ {{ /^[0-9]+@example.com$$/ inbox/ }} }}
 virtual_uid_maps = static:{owner.pw_uid}
 virtual_gid_maps = static:{owner.pw_gid}
 
@@ -39,6 +40,8 @@ smtpd_sasl_auth_enable = yes
 cyrus_sasl_config_path = {folder}/config/sasl
 smtpd_relay_restrictions = reject_unauth_destination
 smtpd_recipient_restrictions = permit_sasl_authenticated, reject
+smtpd_data_restrictions = reject_unauth_pipelining
+smtpd_forbid_unauth_pipelining = yes
 """
 # With no smtp client among these, nothing can leave the machine.
 _MASTER = """
@@ -65,8 +68,10 @@ sasldb_path: {folder}/sasldb
 
 
 class Postfix(ExitStack):
-    def __init__(self, certificate):
+    def __init__(self, certificate, **settings):
+        """`settings` go into main.cf."""
         super().__init__()
+        self.settings = settings
         self.port = free_port()
         self._certificate = certificate
 
@@ -74,34 +79,34 @@ class Postfix(ExitStack):
         postfix = find_program("postfix", "/usr/sbin")
         if os.geteuid() != 0:
             pytest.fail("Only root can start Postfix.")
-        self._folder = self.enter_context(open_folder())
+        self.folder = self.enter_context(open_folder())
         self._configure()
         self._add_user()
         self.callback(lambda: print(self.log))  # pytest shows it if the test fails
-        run(postfix, "-c", self._folder / "config", "start")
-        self.callback(run, postfix, "-c", self._folder / "config", "stop")
+        run(postfix, "-c", self.folder / "config", "start")
+        self.callback(run, postfix, "-c", self.folder / "config", "stop")
         return self
 
     @property
     def log(self):
-        return (self._folder / "log").read_text()
+        return (self.folder / "log").read_text()
 
     def delivered(self):
-        return [path.read_bytes() for path in self._folder.glob("mail/inbox/new/*")]
+        return [path.read_bytes() for path in self.folder.glob("mail/inbox/new/*")]
 
     def transport(self, password=PASSWORD):
         options = {"host": "127.0.0.1", "port": self.port, "use_tls": True}
         return {"OPTIONS": options | {"username": USERNAME, "password": password}}
 
     def _configure(self):
-        folder, owner = self._folder, pwd.getpwnam("nobody")
+        folder, owner = self.folder, pwd.getpwnam("nobody")
         for name in ("config/sasl", "queue", "mail"):
             (folder / name).mkdir(parents=True)
         os.chown(folder / "mail", owner.pw_uid, owner.pw_gid)
         (folder / "log").touch()
         self._certificate.private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
         for name, text in {
-            "main.cf": _MAIN,
+            "main.cf": _MAIN + "".join(f"{n} = {v}\n" for n, v in self.settings.items()),
             "master.cf": _MASTER,
             "sasl/smtpd.conf": _SASL,
         }.items():
@@ -111,7 +116,7 @@ class Postfix(ExitStack):
 
     def _add_user(self):
         name, realm = USERNAME.split("@")
-        sasldb = self._folder / "sasldb"
+        sasldb = self.folder / "sasldb"
         saslpasswd = find_program("saslpasswd2", "/usr/sbin")
         run(saslpasswd, "-c", "-p", "-f", sasldb, "-u", realm, name, input=PASSWORD)
         shutil.chown(sasldb, "postfix")

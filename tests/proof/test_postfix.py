@@ -2,13 +2,21 @@
 
 import email
 import email.policy
+import re
+from collections import Counter
+from io import StringIO
 
 import pytest
-import trustme
 from django.core.mail import EmailMessage
+from django.core.management import call_command
 
+from django_safe_mail.models import EmailAttempt
 from django_safe_mail.storage import contents
+from django_safe_mail.testing import FlakySmtpServer
+from django_safe_mail.transports import smtp_chaining
+from django_safe_mail.worker import transport_state
 from tests.support import PAT, SAM, last_report, queue, queue_message, state, statuses, wait_for
+from tests.worker.support import backlog, states
 
 from .postfix import USERNAME, Postfix
 
@@ -16,11 +24,8 @@ pytestmark = pytest.mark.servers
 
 
 @pytest.fixture
-def postfix(tmp_path, monkeypatch):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
-    return Postfix(authority.issue_cert("127.0.0.1"))
+def postfix(certificate):
+    return Postfix(certificate)
 
 
 @pytest.fixture
@@ -68,3 +73,75 @@ def test_a_wrong_password_leaves_mail_queued(outbox, postfix, configure):
     outbox.deliver()
     wait_for(lambda: "authentication failed" in postfix.log)
     assert (state(mail), mail.tries, postfix.delivered()) == ("queued", 0, [])
+
+
+def copies(postfix, count):
+    """How often each address got the mail, once Postfix has delivered `count` copies."""
+    wait_for(lambda: postfix.log.count("status=sent") >= count, seconds=100)
+    return Counter(re.findall(r" to=<(.*?)>.*status=sent", postfix.log))
+
+
+def test_with_no_login_all_mail_waits_and_goes_once_it_is_mended(outbox, postfix, configure):
+    configure(TRANSPORTS={"default": postfix.transport("") | {"LIVE_IN_TESTS": True}})
+    backlog(100)
+    for _ in range(12):
+        outbox.deliver()
+        outbox.advance(3600)
+    assert "Access denied" in postfix.log
+    assert states() == {"queued": 100}
+    configure(TRANSPORTS={"default": postfix.transport() | {"LIVE_IN_TESTS": True}})
+    outbox.deliver()
+    assert (states(), list(copies(postfix, 100).values())) == ({"sent": 100}, [1] * 100)
+
+
+def test_an_unknown_sender_is_no_bad_recipient(outbox_to, postfix):
+    postfix.settings["smtpd_reject_unlisted_sender"] = "yes"
+    outbox, mail = outbox_to(postfix, TIMEOUT=20), queue()
+    outbox.deliver()
+    assert state(mail) == "queued"
+    assert "Sender address rejected: User unknown" in mail.recipients[0].reply
+
+
+def test_a_filter_that_took_the_mail_and_never_answered_leaves_doubt(outbox_to, postfix, enter):
+    behind = enter(FlakySmtpServer())
+    behind.always("accept_then_time_out")
+    postfix.settings = {"smtpd_proxy_filter": f"127.0.0.1:{behind.port}", "smtpd_proxy_timeout": 1}
+    outbox, mail = outbox_to(postfix, TIMEOUT=20), queue()
+    for _ in range(2):
+        outbox.deliver()
+        outbox.advance(3600)
+    assert "queue file write error" in last_report(mail)["reply"]
+    assert (state(mail), len(behind.inbox)) == ("uncertain", 1)
+
+
+def test_2500_recipients_each_get_one_copy(outbox, postfix):
+    mail = queue(*(f"{n}@example.com" for n in range(2500)))
+    outbox.deliver()
+    assert (state(mail), mail.tries, mail.retries, mail.has_failures) == ("sent", 3, 0, False)
+    assert list(copies(postfix, 2500).values()) == [1] * 2500
+
+
+def test_chaining_passes_the_pipelining_guards(outbox_to, postfix, monkeypatch):
+    chained, check = [], smtp_chaining.check_alignment
+    monkeypatch.setattr(smtp_chaining, "check_alignment", lambda *a: chained.append(check(*a)))
+    monkeypatch.setattr(smtp_chaining, "SLOW", 15)  # a busy machine is no slow server
+    outbox = outbox_to(postfix, TIMEOUT=20, CONNECTIONS=2)
+    for name in ("1", "unknown", "2"):
+        backlog(30, name=name)
+    outbox.deliver()
+    assert (states(), len(chained) > 40) == ({"sent": 60, "refused": 30}, True)
+    assert list(copies(postfix, 60).values()) == [1] * 60
+    for mail in EmailAttempt.objects.filter(state="sent"):
+        (recipient,) = mail.recipients
+        assert f"{recipient.provider_id}: to=<{recipient.address}>" in postfix.log
+    assert transport_state.read("default").chain_again_at is None
+    assert "improper command pipelining" not in postfix.log
+
+
+def test_email_test_shows_each_phase(outbox, postfix):
+    call_command("email_test", PAT, stdout=(output := StringIO()))
+    steps = re.findall(r"^(\w+) +\d+ ms  (\d{3}) ", output.getvalue(), re.MULTILINE)
+    assert " ".join(map(":".join, steps)) == (
+        "connect:220 ehlo:250 starttls:220 ehlo:250 login:235 mail:250 rcpt:250 data:354 reply:250"
+    )
+    assert copies(postfix, 1) == {PAT: 1}

@@ -4,11 +4,37 @@ import socketserver
 import threading
 import time
 from contextlib import suppress
+from uuid import uuid4
 
+from django.core.mail import EmailMessage
+
+from django_safe_mail.conf import TransportConf
+from django_safe_mail.message.freeze import freeze
 from django_safe_mail.testing import Arrival, FlakySmtpServer
 from django_safe_mail.testing.script import ScriptedServer
+from django_safe_mail.transports.factory import make_transport
+from django_safe_mail.transports.types import Handoff
+
+from . import PAT
 
 CLOSE = b""
+
+
+def transport_to(server):
+    return make_transport(TransportConf(options=server.transport()["OPTIONS"], live_in_tests=True))
+
+
+def handoff_to(address, seconds=20, body="Hi.", **fields):
+    frozen = freeze(EmailMessage("Hello", body, to=[address]), uuid4(), 2**30)
+    return Handoff(uuid4(), uuid4(), frozen, (address,), time.monotonic() + seconds, **fields)
+
+
+def hand_over(server, seconds=20, body="Hi."):
+    transport = transport_to(server)
+    try:
+        return transport.send(handoff_to(PAT, seconds, body))
+    finally:
+        transport.close()
 
 
 def drip(text):

@@ -2,31 +2,15 @@
 
 import socket
 import time
-from uuid import uuid4
 
 import pytest
-from django.core.mail import EmailMessage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from django_safe_mail.conf import TransportConf
-from django_safe_mail.message.freeze import freeze
 from django_safe_mail.testing import FlakySmtpServer
-from django_safe_mail.transports.factory import make_transport
 from django_safe_mail.transports.smtp_conversation import Conversation
-from django_safe_mail.transports.types import Handoff
 from tests.support import PAT, SAM, fresh, last_report, queue, state, statuses
-from tests.support.raw_smtp import CLOSE, RawSmtpServer, drip
-
-
-def hand_over(server, seconds=20, body="Hi."):
-    conf = TransportConf(options=server.transport()["OPTIONS"], live_in_tests=True)
-    frozen = freeze(EmailMessage("Hello", body, to=[PAT]), uuid4(), 2**30)
-    transport = make_transport(conf)
-    try:
-        return transport.send(Handoff(uuid4(), uuid4(), frozen, (PAT,), time.monotonic() + seconds))
-    finally:
-        transport.close()
+from tests.support.raw_smtp import CLOSE, RawSmtpServer, drip, hand_over
 
 
 @pytest.mark.parametrize("pipelining", [True, False])

@@ -1,0 +1,93 @@
+"""A Dovecot of a test's own, on loopback, that serves the archive of a test's Postfix."""
+
+import pwd
+import socket
+import subprocess
+from contextlib import ExitStack
+
+from tests.support import wait_for
+
+from .programs import find_program, free_port, open_folder
+
+PASSWORD, TOKEN = "battery staple", "fresh-token"
+
+# The first passdb takes any XOAUTH2 token for a password, so no OAuth2 server is needed.
+_CONFIG = """
+base_dir = {folder}/run
+state_dir = {folder}/state
+log_path = {folder}/log
+protocols = imap
+listen = 127.0.0.1
+ssl_cert = <{postfix}/server.pem
+ssl_key = <{postfix}/server.pem
+auth_mechanisms = plain xoauth2
+auth_failure_delay = 0
+mail_location = maildir:{postfix}/mail/archive
+namespace inbox {{
+  inbox = yes
+  mailbox Gesendet {{
+    auto = create
+    special_use = \\Sent
+  }}
+}}
+passdb {{
+  driver = static
+  mechanisms = xoauth2
+  args = password={token}
+}}
+passdb {{
+  driver = passwd-file
+  mechanisms = plain
+  args = {folder}/users
+}}
+userdb {{
+  driver = static
+  args = uid={owner.pw_uid} gid={owner.pw_gid} home={postfix}/mail
+}}
+service anvil {{
+  unix_listener anvil-auth-penalty {{
+    mode = 0
+  }}
+}}
+service imap-login {{
+  inet_listener imap {{
+    port = {starttls_port}
+  }}
+  inet_listener imaps {{
+    port = {port}
+  }}
+}}
+"""
+
+
+class Dovecot(ExitStack):
+    def __init__(self, postfix):
+        super().__init__()
+        self._postfix, self.port, self.starttls_port = postfix, free_port(), free_port()
+
+    def __enter__(self):
+        self._folder = folder = self.enter_context(open_folder())
+        ports = {"port": self.port, "starttls_port": self.starttls_port}
+        places = {"folder": folder, "postfix": self._postfix.folder}
+        config = _CONFIG.format(**ports, **places, owner=pwd.getpwnam("nobody"), token=TOKEN)
+        (folder / "config").write_text(config)
+        (folder / "users").write_text(f"archive:{{PLAIN}}{PASSWORD}\n")
+        (folder / "log").touch()
+        self.callback(lambda: print(self.log))  # pytest shows it if the test fails
+        program = find_program("dovecot", "/usr/sbin")
+        process = self.enter_context(subprocess.Popen([program, "-F", "-c", folder / "config"]))
+        self.callback(process.terminate)
+        wait_for(lambda: process.poll() is not None or self._listens())
+        return self
+
+    @property
+    def log(self):
+        return (self._folder / "log").read_text()
+
+    def settings(self):
+        login = {"USERNAME": "archive", "PASSWORD": PASSWORD}
+        return {"HOST": "127.0.0.1", "PORT": self.port, "FOLDER": "INBOX"} | login
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
