@@ -145,3 +145,13 @@ def test_email_test_shows_each_phase(outbox, postfix):
         "connect:220 ehlo:250 starttls:220 ehlo:250 login:235 mail:250 rcpt:250 data:354 reply:250"
     )
     assert copies(postfix, 1) == {PAT: 1}
+
+
+def test_a_slow_recipient_check_turns_chaining_off(outbox_to, postfix, monkeypatch):
+    monkeypatch.setattr(smtp_chaining, "SLOW", 0.5)
+    postfix.settings["smtpd_sender_restrictions"] = "sleep 1"
+    outbox = outbox_to(postfix, TIMEOUT=20, CONNECTIONS=1)
+    backlog(3)
+    outbox.deliver()
+    assert (states(), list(copies(postfix, 3).values())) == ({"sent": 3}, [1] * 3)
+    assert transport_state.read("default").chain_again_at

@@ -1,9 +1,10 @@
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from django_safe_mail.conf import TransportConf
+from django_safe_mail.conf import TransportConf, get_conf
 from django_safe_mail.transports.factory import make_live_transport
 from tests.support import queue
+from tests.support.docs import samples
 from tests.support.raw_smtp import RawSmtpServer
 
 SMTP = {"host": "127.0.0.1", "username": "shop", "password": "s3cret"}
@@ -53,3 +54,19 @@ def test_the_header_of_a_try_is_left_out_where_replays_need_the_same_bytes(
     queue()
     outbox.deliver()
     assert ("X-Safe-Mail-Try" in outbox.inbox[0].message) == has_header
+
+
+def test_the_samples_in_the_manual(override, monkeypatch):
+    monkeypatch.setattr("django_safe_mail.values.import_string", lambda path: str)
+    oauth2, imap = (
+        run_sample(sample)["TRANSPORTS"]["default"] for sample in samples("docs/smtp.md")
+    )
+    override(SAFE_MAIL={"TRANSPORTS": {"oauth2": oauth2, "imap": imap | {"OPTIONS": SMTP}}})
+    transports = get_conf().transports
+    assert make_live_transport(transports["oauth2"]).conf.oauth2_token
+    assert make_live_transport(transports["imap"]).provider.can_look_up
+
+
+def run_sample(sample):
+    exec(sample, names := {})
+    return names["SAFE_MAIL"]
