@@ -129,5 +129,6 @@ def _insert(database: str, drafts: Sequence[Draft]) -> list[EmailAttempt]:
 def _rows(attempts: list[EmailAttempt]) -> list[sql.Row]:
     """Without the many columns that are NULL in every new mail."""
     values = [vars(attempt) for attempt in attempts]
-    columns = [name for name in _DEFAULTS if any(row[name] is not None for row in values)]
+    used = {name for row in values for name, value in row.items() if value is not None}
+    columns = [name for name in _DEFAULTS if name in used]
     return [sql.encode(**{name: row[name] for name in columns}) for row in values]

@@ -51,7 +51,7 @@ def is_sent_by_login_flow() -> bool:
 
 def carries_credential(message: EmailMessage, extras: dict[str, Any]) -> bool:
     """`extras` count because a provider's template gets its link as merge data."""
-    return any(map(holds_credential, _texts(message, extras)))
+    return holds_credential("\n".join(_texts(message, extras)))
 
 
 def holds_credential(text: str) -> bool:
