@@ -121,8 +121,9 @@ def _insert(database: str, drafts: Sequence[Draft]) -> list[EmailAttempt]:
         terms += store.term_rows(attempt.pk, [*attempt.addresses(), foreign_id])
         attempt._state.db, attempt._state.adding = database, False
     slices = contents.slice_rows((draft.attempt.pk, draft.packed) for draft in drafts)
-    tables = {EmailAttempt: _rows(attempts), SearchTerm: terms, Content: slices}
-    sql.insert_together(connections[database], tables)
+    sql.insert_together(
+        connections[database], {EmailAttempt: _rows(attempts), SearchTerm: terms, Content: slices}
+    )
     return attempts
 
 
