@@ -134,6 +134,11 @@ _MODEL_CHANGES = [
     ),
     migrations.AddField(
         model_name="emailattempt",
+        name="is_resend",
+        field=models.BooleanField(default=False),
+    ),
+    migrations.AddField(
+        model_name="emailattempt",
         name="marked_sent_by",
         field=models.CharField(max_length=255, null=True),
     ),

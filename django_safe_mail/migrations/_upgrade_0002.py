@@ -58,6 +58,7 @@ def _mail_plan(stamp: str) -> Plan:
             "priority": f"CASE WHEN {was_marketing} THEN priority + 10000 ELSE priority END",
             "build_token": "CASE WHEN state = 'rendering' THEN token END",
             "claim_token": "CASE WHEN tries > 0 THEN token END",
+            "is_resend": "resend_of_id IS NOT NULL",
             "was_replayed": "replay_until IS NOT NULL",
             "handoff_transport": "CASE WHEN tries > 0 OR doubted_at IS NOT NULL"
             " THEN transport ELSE '' END",

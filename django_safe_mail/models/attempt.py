@@ -93,6 +93,8 @@ class EmailAttempt(PartlyIndexed):
     resend_of = models.OneToOneField(
         "self", models.SET_NULL, null=True, related_name="successor", db_constraint=False
     )
+    is_resend = models.BooleanField(default=False)
+    """It repeats an earlier mail, even if that one has been deleted since."""
 
     # What the message is.
     subject = models.CharField(_("subject"), max_length=255, default="")

@@ -88,6 +88,7 @@ def check_upgraded(as_read):
         return {name for name, mail in mails.items() if getattr(mail, attribute)}
 
     assert having("marketing") == {"marketing"}
+    assert having("is_resend") == {"resend"}
     assert having("build_token") == {"being-built"}
     assert having("claim_token") == having("handoff_transport") == having("tries")
     assert having("claim_expires_at") == {"claimed"}
