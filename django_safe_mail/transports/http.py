@@ -16,12 +16,7 @@ from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
-from requests.utils import (
-    get_encoding_from_headers,
-    prepend_scheme_if_needed,
-    select_proxy,
-    urldefragauth,
-)
+from requests.utils import get_encoding_from_headers, select_proxy, urldefragauth
 from urllib3.exceptions import ConnectTimeoutError
 
 from ..text import describe
@@ -78,7 +73,7 @@ class Exchange:
     def failure(self, raised: Exception) -> Outcome:
         """The outcome of a backend's call that raised, and for which we saw no response."""
         # A backend may catch the failure that we saw, and try again with a client of its own.
-        if self.has_left or self.error not in _causes(raised):
+        if self.has_left or not any(cause is self.error for cause in _causes(raised)):
             return self.outcome(Verdict.UNKNOWN, describe_cause(self.error or raised))
         verdict = Verdict.FAULT if self.phase == "connect" else Verdict.UNEXPLAINED
         return self.outcome(verdict, describe_cause(raised))
@@ -178,7 +173,8 @@ class _Adapter(BaseAdapter):
             proxies = environment["proxies"] | proxies
             verify = environment["verify"] if verify is True else verify
         proxy = select_proxy(url, proxies) if proxies else None
-        proxy = proxy and prepend_scheme_if_needed(proxy, "http")
+        if proxy and "://" not in proxy:
+            proxy = f"http://{proxy}"
         is_tls, cert = parts.scheme == "https", settings.get("cert")
         port = parts.port or (443 if is_tls else 80)
         cert = tuple(cert) if isinstance(cert, list) else cert

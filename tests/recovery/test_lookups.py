@@ -2,7 +2,11 @@ import json
 
 import pytest
 
+from django_safe_mail.conf import TransportConf
+from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FakeProvider
+from django_safe_mail.transports.factory import make_live_transport
+from django_safe_mail.transports.lookup import LookupClient
 from tests.support import PAT, SAM, events, fresh, queue, state, statuses
 from tests.support.apis import KEY, FakeApi
 
@@ -50,7 +54,64 @@ def gateway(request, last):
     return {"events": [{"id": found, "recipient": PAT, "status": "Accepted"}], "next": following}
 
 
-@pytest.fixture(params=[postmark, mailgun, brevo, sendgrid, gateway], ids=lambda f: f.__name__)
+def mailjet(request, last):
+    assert request.path == "/v3/REST/message"
+    assert request.query["ShowCustomID"] == request.query["ShowContactAlt"] == "true"
+    ids = [OTHER] * 100 if request.query["Offset"] == "0" else [last]
+    return {"Data": [{"CustomID": i, "ContactAlt": PAT, "Status": "sent"} for i in ids]}
+
+
+def sparkpost(request, last):
+    assert (request.path, request.query["recipients"]) == ("/events/message", PAT)
+    is_first = request.query.get("cursor") != "two="
+    event = {"type": "injection", "rcpt_to": PAT, "timestamp": "2027-01-01T10:00:00.000Z"}
+    event["rcpt_meta"] = {"safe_mail_id": OTHER if is_first else last}
+    links = {"next": "/api/v1/events/message?cursor=two%3D"} if is_first else {}
+    return {"results": [event], "links": links}
+
+
+def mandrill(request, last):
+    assert json.loads(request.body)["query"] == f'full_email:"{PAT}"'
+    return [{"email": PAT, "state": "sent", "metadata": {"safe_mail_id": i}} for i in (OTHER, last)]
+
+
+def mailtrap(request, last):
+    assert (request.path, request.query["filters[to][value]"]) == ("/email_logs", PAT)
+    found, following = (last, None) if "search_after" in request.query else (OTHER, "two")
+    record = {"to": PAT, "status": "delivered", "custom_variables": {"safe_mail_id": found}}
+    return {"messages": [record], "next_page_cursor": following}
+
+
+def mailersend(request, last):
+    if request.path == "/domains":
+        return {
+            "data": [{"id": "d1", "name": "other.example"}, {"id": "d2", "name": "example.com"}]
+        }
+    assert (request.path, request.query["domain_id"]) == ("/emails", "d2")
+    found, following = (OTHER, "two") if request.query["page"] == "1" else (last, None)
+    return {"data": [{"to": PAT, "status": "sent", "tags": [found]}], "links": {"next": following}}
+
+
+@pytest.fixture(autouse=True)
+def no_rate_limit(monkeypatch):
+    monkeypatch.setattr(LookupClient, "wait_for_turn", lambda self: None)
+
+
+@pytest.fixture(
+    params=[
+        postmark,
+        mailgun,
+        brevo,
+        sendgrid,
+        gateway,
+        mailjet,
+        sparkpost,
+        mandrill,
+        mailtrap,
+        mailersend,
+    ],
+    ids=lambda f: f.__name__,
+)
 def pages(request):
     return request.param
 
@@ -75,7 +136,8 @@ def test_only_a_record_with_our_id_settles_it(outbox, pages, is_there):
     assert state(mail) == ("sent" if is_there else "uncertain")
     (look_up,) = events(mail, "looked_up")
     assert look_up.detail["result"] == ("found" if is_there else "not found")
-    assert len(outbox.server.sends) == 1
+    (sent,) = outbox.server.sends
+    assert str(mail.pk).encode() in sent.body
 
 
 @pytest.mark.parametrize(
@@ -87,6 +149,7 @@ def test_only_a_record_with_our_id_settles_it(outbox, pages, is_there):
         (None, "failed"),
     ],
 )
+@pytest.mark.parametrize("pages", [postmark, sendgrid, gateway])
 def test_a_useless_answer_is_an_event_and_stops_nothing(outbox, reply, result):
     mail = lose_answer(outbox)
     outbox.server.on_lookup = lambda request: reply and request.reply(*reply)
@@ -129,3 +192,57 @@ def test_evidence_settles_only_the_recipients_that_it_names(outbox_to):
     outbox.server.on_lookup = lambda r: r.reply(200, postmark(r, str(mail.pk)))
     outbox.reconcile()
     assert (statuses(mail), mail.state) == ({PAT: "accepted", SAM: "unknown"}, "uncertain")
+
+
+def test_a_rejected_try_does_not_settle_a_later_one(outbox_to):
+    outbox = outbox_to(FakeApi("mailgun"))
+    outbox.server.will("defer", "drop")
+    mail = queue()
+    outbox.deliver()
+    outbox.advance(60)
+    outbox.deliver()
+    item = {"event": "rejected", "recipient": PAT, "user-variables": {"safe_mail_id": str(mail.pk)}}
+    outbox.server.on_lookup = lambda request: request.reply(200, {"items": [item]})
+    outbox.reconcile()
+    assert (state(mail), mail.tries, len(outbox.server.lookups)) == ("uncertain", 2, 1)
+
+
+@pytest.mark.parametrize("status", ["dropped", "bounced", "blocked"])
+def test_what_sendgrid_took_and_did_not_deliver(outbox_to, status):
+    outbox = outbox_to(FakeApi("sendgrid"))
+    mail = lose_answer(outbox)
+    outbox.server.on_lookup = lambda r: r.reply(200, sendgrid(r, str(mail.pk)) | {"status": status})
+    outbox.reconcile()
+    assert (state(mail), mail.has_failures, mail.recipients[0].reply) == ("sent", True, status)
+
+
+def test_a_failed_look_up_keeps_no_words_for_sensitive_mail(outbox_to):
+    outbox = outbox_to(FakeApi("postmark"))
+    mail = lose_answer(outbox)
+    EmailAttempt.objects.update(sensitive=True)
+    outbox.server.on_lookup = lambda request: request.reply(400, {"Message": "/reset/abc"})
+    outbox.reconcile()
+    reply = events(mail, "looked_up")[0].detail["reply"]
+    assert reply.startswith("HTTP 400")
+    assert "reset" not in reply
+
+
+@pytest.mark.parametrize(
+    ("provider", "relay", "api"),
+    [
+        ("sparkpost", "smtp.eu.sparkpostmail.com", "https://api.eu.sparkpost.com/api/v1/"),
+        ("sparkpost", "smtp.sparkpostmail.com", "https://api.sparkpost.com/api/v1/"),
+        ("mailgun", "smtp.eu.mailgun.org", "https://api.eu.mailgun.net/v3/"),
+    ],
+)
+def test_an_eu_relay_is_looked_up_in_the_eu(provider, relay, api):
+    conf = TransportConf(options={"host": relay}, provider=provider)
+    assert make_live_transport(conf).provider.url("") == api
+
+
+def test_mailtraps_logs_are_not_on_its_sending_host():
+    backend = "anymail.backends.mailtrap.EmailBackend"
+    provider = make_live_transport(
+        TransportConf(backend=backend, options={"api_token": KEY})
+    ).provider
+    assert provider.url("email_logs") == "https://mailtrap.io/api/email_logs"

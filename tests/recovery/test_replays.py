@@ -1,11 +1,16 @@
 from datetime import timedelta
 
 import pytest
+from django.db import OperationalError, connection
+from django.test.utils import CaptureQueriesContext
 
 from django_safe_mail import DecisionRefused, block_address, resend
 from django_safe_mail.actions import set_paused
+from django_safe_mail.conf import get_conf
 from django_safe_mail.lifecycle import decisions, provider_checks, store
 from django_safe_mail.models import EmailAttempt
+from django_safe_mail.recovery import provider_checks as checks
+from django_safe_mail.storage import databases
 from django_safe_mail.testing import FakeProvider
 from tests.support import PAT, events, fresh, queue, state
 from tests.support.apis import FakeApi
@@ -132,3 +137,27 @@ def test_a_replay_under_way_keeps_resend_and_dismiss_out_until_it_expires(outbox
             decide(mail)
     outbox.advance(61)
     assert decisions.dismiss(mail).state == "dismissed"
+
+
+def test_a_run_of_checks_reads_only_the_mail_that_it_gets_to(outbox):
+    mails = [lose_answer(outbox) for _ in range(2)]
+    with CaptureQueriesContext(connection) as queries:
+        assert checks.inquire(get_conf().transports["default"], seconds=0)
+    reads = [q["sql"] for q in queries if "check_at" in q["sql"] and q["sql"].startswith("SELECT")]
+    assert reads
+    assert all(sql.endswith("LIMIT 1") for sql in reads)
+    assert {state(mail) for mail in mails} == {"uncertain"}
+
+
+def test_a_database_that_is_down_stops_no_other(outbox, monkeypatch):
+    def due(database, transport, real=checks.due):
+        if database == "down":
+            raise OperationalError
+        return real(database, transport)
+
+    mail = lose_answer(outbox)
+    monkeypatch.setattr(databases, "all_databases", lambda: ["down", "default"])
+    monkeypatch.setattr(databases, "_down_until", {})
+    monkeypatch.setattr(checks, "due", due)
+    checks.inquire(get_conf().transports["default"])
+    assert state(mail) == "sent"
