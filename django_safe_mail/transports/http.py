@@ -96,8 +96,8 @@ def preparing(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 def guard(session: Any) -> requests.Session:
     """Route a session through this layer, whatever adapters are or will be mounted on it."""
     guarded: requests.Session = session
-    if not isinstance(session.get_adapter("http://"), _Adapter):
-        adapter = _Adapter(trusts_environment=session.trust_env)
+    if not hasattr(session, "safe_mail_adapter"):
+        session.safe_mail_adapter = adapter = _Adapter(trusts_environment=session.trust_env)
         session.trust_env = False  # it would read the whole environment for each request
         session.get_adapter = lambda url: adapter
         session.get_redirect_target = lambda resp: None

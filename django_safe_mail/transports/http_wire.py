@@ -83,7 +83,11 @@ class Connection:
         assert self._sock is not None
         reader: Any = _Reader(self._sock, deadline)
         reply = http.client.HTTPResponse(reader, method=method)
-        reply.begin()
+        try:
+            reply.begin()
+        except Exception:
+            reply.close()
+            raise
         return reply
 
     def read_body(self, reply: http.client.HTTPResponse) -> bytes:

@@ -114,6 +114,13 @@ def test_which_events_block_an_address(tell, kind, causes):
     assert [entry.cause for entry in BlockedAddress.objects.all()] == causes
 
 
+def test_anymails_reason_tells_a_hard_bounce_where_the_event_does_not(tell):
+    mail = EmailAttemptFactory(state="sent", to=[PAT])
+    body = {"RecordType": "SubscriptionChange", "SuppressionReason": "HardBounce", "Recipient": PAT}
+    tell(postmark.PostmarkTrackingWebhookView, body | {"Metadata": {"safe_mail_id": str(mail.pk)}})
+    assert BlockedAddress.objects.get().cause == "bounce"
+
+
 @pytest.mark.parametrize("name", ["bounced", "complained"])
 def test_the_signal_comes_once_and_after_the_commit(
     post,

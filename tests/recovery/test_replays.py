@@ -38,6 +38,7 @@ def lose_a_hundred_answers(outbox_to, **abilities):
     return outbox
 
 
+@pytest.mark.servers
 @pytest.mark.parametrize("replays", [True, False])
 def test_a_hundred_lost_answers(outbox_to, replays):
     outbox = lose_a_hundred_answers(outbox_to, replays=replays, lookups=not replays)

@@ -51,7 +51,10 @@ class Provider:
     }
     """What each of Anymail's event types proves. Any other proves nothing."""
     hard_bounce: tuple[str, Collection[object]] = ("", ())
-    """A dotted path in the provider's own event, and the values that mean a hard bounce."""
+    """A dotted path in the provider's own event, and the values that mean a hard bounce.
+
+    Anymail's reason serves where that is missing, but it calls many soft bounces "bounced" too.
+    """
 
     metadata_fields = 0
     metadata_bytes: float = float("inf")
@@ -157,7 +160,11 @@ class Provider:
 
     def is_hard_bounce(self, event: Any) -> bool:
         path, values = self.hard_bounce
-        return event.event_type == "bounced" and dig(event.esp_event, path) in values
+        if event.event_type != "bounced":
+            return False
+        if (kind := dig(event.esp_event, path)) is None:
+            return event.reject_reason in ("bounced", "invalid")
+        return kind in values
 
     # Looking a mail up.
 

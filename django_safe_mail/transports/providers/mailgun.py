@@ -41,7 +41,8 @@ class Mailgun(Provider):
             message.extra_headers["Message-ID"] = handoff.message.fields.message_id
 
     def is_hard_bounce(self, event: Any) -> bool:
-        return _is_hard_bounce(dig(event.esp_event, "event-data"))
+        data = dig(event.esp_event, "event-data")  # its legacy webhooks have none
+        return _is_hard_bounce(data) if data else super().is_hard_bounce(event)
 
     def look_up(self, client: LookupClient, lookup: Lookup) -> Iterator[Evidence]:
         fields = lookup.message.fields
