@@ -98,6 +98,7 @@ def forwards(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
     blocks.create()
     contents.add_indexes_and_constraints()
     contents.drop_index_on("attempt_id")
+    origin.forget()
     plans = {
         transports: _TRANSPORT_PLAN,
         events: _EVENT_PLAN,

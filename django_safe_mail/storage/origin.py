@@ -38,6 +38,11 @@ def stamp(database: str) -> str:
     return f"{here.table}:{here.database}:{here.server}" if here else ""
 
 
+def forget() -> None:
+    """For a process that has itself dropped and created the table, as migrations can."""
+    _by_connection.clear()
+
+
 def local(database: str) -> EmailAttemptQuerySet:
     """The mail that this database may send, replay and expire."""
     mails = EmailAttempt.objects.using(database)

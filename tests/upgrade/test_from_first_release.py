@@ -61,6 +61,7 @@ def as_read(tmp_path, monkeypatch):
     monkeypatch.setattr(_columns, "BATCH", 10)
     fixture = Path(__file__).with_name("first_release.db.gz")
     (path := tmp_path / "db").write_bytes(gzip.decompress(fixture.read_bytes()))
+    origin.stamp("default")  # of the table that is about to be replaced
     migrate("0001_initial")
     Schedule.objects.all().delete()
     with closing(sqlite3.connect(path)) as source:
@@ -101,6 +102,7 @@ def check_upgraded(as_read):
     vouched_for = {r.address for mail in mails.values() for r in mail.recipients if r.marked_sent}
     assert vouched_for == {"marked@example.com", "half-marked@example.com"}
     assert {mail.origin for mail in mails.values()} == {origin.stamp("default")}
+    assert not origin.foreign("default").exists()
     for mail in mails.values():  # a converted time must also compare equal in the database
         assert EmailAttempt.objects.filter(pk=mail.pk, created_at=mail.created_at).exists()
     assert EmailAttempt.objects.get(due_at=mails["scheduled"].due_at) == mails["scheduled"]
@@ -179,6 +181,7 @@ def test_it_can_be_interrupted_before_each_of_its_statements(as_read):
         for model in apps.get_app_config("django_safe_mail").get_models():
             editor.delete_model(model)
             editor.create_model(model)
+    origin.forget()
     assert upgraded == schema()
 
 
