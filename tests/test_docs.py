@@ -67,7 +67,9 @@ def test_the_api(run_page, smtp, caplog):
     assert "will never arrive" in caplog.text
 
 
-@pytest.mark.parametrize("page", ["settings", "production", "providers", "gateway"])
+@pytest.mark.parametrize(
+    "page", ["settings", "production", "blocking", "staging", "providers", "gateway"]
+)
 def test_settings_pass_the_checks(run_page, page):
     run_page(f"docs/{page}.md")
 

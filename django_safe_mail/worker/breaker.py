@@ -18,6 +18,7 @@ from ..transports.types import Outcome, Verdict
 from . import transport_state
 
 REFUSALS_IN_A_ROW = 3
+LOST_IN_A_ROW = 8
 LOST_IN_A_ROW_WITH_REPLAYS = 128
 NEW_MAIL_PROBES_AFTER = timedelta(seconds=30)
 _SENDERS_IN_A_ROW = 5

@@ -179,4 +179,4 @@ def _widths(conf: TransportConf) -> tuple[int, int]:
     connections = conf.connections or transport.default_connections
     if transport.replay_window:  # replays will settle the doubt, so mail had better keep moving
         return connections, breaker.LOST_IN_A_ROW_WITH_REPLAYS
-    return connections, max(connections, breaker.REFUSALS_IN_A_ROW)
+    return connections, min(max(connections, breaker.REFUSALS_IN_A_ROW), breaker.LOST_IN_A_ROW)

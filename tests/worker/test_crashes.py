@@ -130,7 +130,7 @@ def test_a_builder_that_kills_its_worker_runs_out_of_tries(project, configure):
     ("server", "function"),
     [
         (FlakySmtpServer, "transports.smtp_conversation.Conversation._upload"),
-        (lambda: FakeProvider(replays=False), "transports.http._Watched.request"),
+        (lambda: FakeProvider(replays=False), "transports.http_wire.Connection.open"),
     ],
     ids=["smtp", "http"],
 )
