@@ -15,12 +15,11 @@ from ..lifecycle import blocks
 from ..models import BlockCause, BlockedAddress
 from ..storage import clock
 from ..text import one_line
+from .page import BaseAdmin
 
 if TYPE_CHECKING:
-    _ModelAdmin = admin.ModelAdmin[BlockedAddress]
     _ModelForm = forms.ModelForm[BlockedAddress]
 else:
-    _ModelAdmin = admin.ModelAdmin
     _ModelForm = forms.ModelForm
 
 Entries = QuerySet[BlockedAddress]
@@ -63,7 +62,7 @@ class BlockForm(_ModelForm):
             raise forms.ValidationError(_("It is blocked already. Delete that entry to change it."))
 
 
-class BlockedAddressAdmin(_ModelAdmin):
+class BlockedAddressAdmin(BaseAdmin):
     form = BlockForm
     list_display = ("blocked", "stops", "cause", "reason", "created_at", "until")
     list_filter = ("cause",)

@@ -38,6 +38,12 @@ def may_have_gone(mail: EmailAttempt) -> bool:
     return mail.state in (State.UNCERTAIN, State.DISMISSED) or bool(mail.addresses(Status.UNKNOWN))
 
 
+def earlier_may_have_gone(mail: EmailAttempt, history: History) -> bool:
+    """Also if one has been deleted, since nobody can tell any longer."""
+    earlier = history.earlier(mail)
+    return [mail, *earlier][-1].is_resend or any(map(may_have_gone, earlier))
+
+
 def is_last_try(mail: EmailAttempt) -> bool:
     return mail.retries > 0 and mail.retries >= len(get_conf().retry_delays_for(mail.purpose))
 
@@ -79,12 +85,12 @@ def _against_moving(mail: EmailAttempt, routes: Routes) -> Any:
 
 
 def _of_repeating(mail: EmailAttempt, history: History, routes: Routes) -> Iterator[Any]:
-    if any(map(may_have_gone, history.earlier(mail))):
+    if earlier_may_have_gone(mail, history):
         yield _(
             "It is itself a resend, and an earlier email may have arrived. "
             "The recipient may then get one more copy."
         )
-    elif mail.resend_of_id:
+    elif mail.is_resend:
         yield _("It is itself a resend.")
     for event in history.decisions(mail):
         if event.kind == EventKind.DISMISSED and event.actor:

@@ -58,17 +58,15 @@ class MailPage(Page):
 
     def _about_url(self, attempt: EmailAttempt) -> str:
         """Nothing, unless it leads to a page that this reviewer can open."""
-        if (about := attempt.about) is None or not self.site.is_registered(type(about)):
-            return ""
-        model_admin = self.site.get_model_admin(type(about))
-        found = model_admin.get_object(self.request, str(attempt.about_id))
-        if found is None or not model_admin.has_view_or_change_permission(self.request, found):
-            return ""
         view = f"{self.site.name}:{attempt.about_type.replace('.', '_')}_change"
         try:
-            return reverse(view, args=[quote(str(attempt.about_id))])
+            address = reverse(view, args=[quote(str(attempt.about_id))])
         except NoReverseMatch:
             return ""
+        model_admin = self.site.get_model_admin(apps.get_model(attempt.about_type))
+        found = model_admin.get_object(self.request, str(attempt.about_id))
+        may_open = found and model_admin.has_view_or_change_permission(self.request, found)
+        return address if may_open else ""
 
 
 def _why_no_resend(

@@ -53,24 +53,25 @@ class TransportFilter(_ByValue):
         return [(name, name) for name in sorted(get_conf().transports)]
 
 
-class FailureFilter(SimpleListFilter):
+class _ByFlag(SimpleListFilter):
+    column: str
+    words: Any
+
+    def lookups(self, *args: Any) -> Any:
+        return [("yes", self.words)]
+
+    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
+        return queryset.filter(**{self.column: True}) if self.value() else queryset
+
+
+class FailureFilter(_ByFlag):
     title, parameter_name = _("recipients"), "failed"
-
-    def lookups(self, *args: Any) -> Any:
-        return [("yes", _("Some recipient failed"))]
-
-    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
-        return queryset.filter(has_failures=True) if self.value() else queryset
+    column, words = "has_failures", _("Some recipient failed")
 
 
-class DoubtFilter(SimpleListFilter):
+class DoubtFilter(_ByFlag):
     title, parameter_name = _("doubt"), "doubt"
-
-    def lookups(self, *args: Any) -> Any:
-        return [("yes", _("Some recipient is in doubt"))]
-
-    def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
-        return queryset.filter(has_doubt=True) if self.value() else queryset
+    column, words = "has_doubt", _("Some recipient is in doubt")
 
 
 class _FromLink(SimpleListFilter):

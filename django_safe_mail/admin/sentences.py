@@ -8,7 +8,7 @@ from ..models import EmailAttempt, State, Status
 from ..models.attempt import UNSENT_STATES
 from ..storage import clock, origin
 from ..templatetags.safe_mail import moment
-from .choices import is_last_try, may_have_gone
+from .choices import earlier_may_have_gone, is_last_try
 from .routes import Routes, provider_can_be_asked
 
 
@@ -29,7 +29,7 @@ def _known(mail: EmailAttempt, history: History) -> str:
         return _("It was queued in another database, which may have sent it since")
     if history.all_were_left_out(mail):
         return _("Every recipient was left out, for the reasons below")
-    if mail.resend_of_id and mail.state in UNSENT_STATES:
+    if mail.is_resend and mail.state in UNSENT_STATES:
         return _("This resend did not go out")
     return {
         State.RENDERING: _("It has not been built yet, so nobody has it"),
@@ -59,9 +59,9 @@ def _known_of_sent(mail: EmailAttempt) -> str:
 
 
 def _of_earlier(mail: EmailAttempt, history: History) -> str:
-    if any(map(may_have_gone, history.earlier(mail))):
+    if earlier_may_have_gone(mail, history):
         return _("It repeats an earlier email, which may have arrived.")
-    return _("It repeats an earlier email.") if mail.resend_of_id else ""
+    return _("It repeats an earlier email.") if mail.is_resend else ""
 
 
 def _next(mail: EmailAttempt, history: History, routes: Routes) -> str:

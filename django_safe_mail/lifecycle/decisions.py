@@ -143,7 +143,7 @@ def _against_moving(transport: str, attempt: EmailAttempt, history: History) -> 
 def _against_resend(attempt: EmailAttempt, history: History) -> str | None:
     # A mail can be resent once. If that resend was cancelled, it may be resent itself, or its
     # recipients could never be reached.
-    may_revive = attempt.resend_of_id or history.all_were_left_out(attempt)
+    may_revive = attempt.is_resend or history.all_were_left_out(attempt)
     if attempt.state == State.CANCELLED and not may_revive:
         return wrong_state(attempt)
     return _against_closing(attempt, history) or resends.objection(attempt, history)

@@ -46,7 +46,7 @@ class History:
     def unreached(self, mail: EmailAttempt) -> list[str]:
         """Those who are not known to have it, from this mail or from an earlier one."""
         chain = [mail, *self.earlier(mail)]
-        known = reached(r for each in chain for r in each.recipients if not r.bounced)
+        known = reached(r for each in chain for r in each.recipients)
         return [r.address for r in mail.recipients if r.address not in known and not r.erasing]
 
     def freed_key(self, mail: EmailAttempt) -> str | None:

@@ -81,6 +81,7 @@ def _successor(resent: Change, history: History) -> EmailAttempt:
         id=UUID(resent.detail["successor"]),
         state=State.QUEUED if original.is_rendered else State.RENDERING,
         resend_of_id=original.pk,
+        is_resend=True,
         recipients=tuple(Recipient(address) for address in history.unreached(original)),
         created_at=now,
         due_at=now,

@@ -49,7 +49,7 @@ def state_words(attempt: EmailAttempt) -> str:
 @register.filter
 def badge(attempt: EmailAttempt) -> str:
     state = format_html('<span class="sm-state {}">{}</span>', tone(attempt), state_words(attempt))
-    if attempt.resend_of_id:
+    if attempt.is_resend:
         return format_html('{} <span class="sm-state sm-resend">{}</span>', state, _("A resend"))
     return state
 

@@ -1,11 +1,13 @@
 from datetime import timedelta
 
 import pytest
+from django.test import Client
 from django.utils import timezone
 
 from django_safe_mail import resend
 from django_safe_mail.actions import set_paused
 from django_safe_mail.admin.choices import CHOICES
+from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FakeProvider
 from django_safe_mail.transports.types import Fate
 from tests.support import PAT, SAM, at_once, events, fresh, queue, state
@@ -169,7 +171,7 @@ def test_only_a_change_that_matters_stops_a_decision(outbox_to, make, reviewer):
 
 def test_signing_in_again_leads_back_to_the_confirmation(make, reviewer):
     confirmation = select(reviewer, "dismiss", make("uncertain"), make("uncertain"))
-    login = confirm(reviewer.__class__(), confirmation)
+    login = confirm(Client(), confirmation)
     assert "This applies to 2 emails" in words(reviewer.get(login.context["next"]))
 
 
@@ -201,7 +203,7 @@ def test_moved_mail_goes_at_once_by_its_new_transport(outbox_to, reviewer, confi
     outbox.server.will("defer")
     mail = queue()
     outbox.deliver()
-    type(mail).objects.update(needs_own_transport=True)
+    EmailAttempt.objects.update(needs_own_transport=True)
     confirm(reviewer, press(reviewer, "move", mail), transport="backup")
     outbox.deliver()
     assert (state(mail), mail.transport, mail.needs_own_transport) == ("sent", "backup", False)

@@ -50,3 +50,6 @@ def test_deleting_the_original_leaves_its_resend_to_go(smtp, make, reviewer):
     reviewer.post(url("delete", original.pk))
     smtp.deliver()
     assert (EmailAttempt.objects.count(), smtp.server.copies(PAT)) == (1, 1)
+    page = page_of(reviewer, EmailAttempt.objects.get())
+    assert "A resend" in page
+    assert "It repeats an earlier email, which may have arrived." in page

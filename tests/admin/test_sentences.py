@@ -3,11 +3,12 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from django_safe_mail import block_address, resend, unblock_address
 from django_safe_mail.lifecycle import decisions
-from django_safe_mail.models import State
+from django_safe_mail.models import EmailAttempt, State
 from django_safe_mail.transports.types import Answer, Fate, Outcome, Verdict
 from django_safe_mail.worker import transport_state
 from tests.support import PAT, SAM, queue
@@ -106,6 +107,15 @@ def test_mail_that_was_left_out_says_why_and_can_go_once_that_ends(smtp, reviewe
     decide(reviewer, "send-again", mail)
     smtp.deliver()
     assert smtp.server.copies(PAT) == 1
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="Only PostgreSQL can tell.")
+def test_mail_from_another_database_says_so_and_cannot_be_resent(make, reviewer):
+    waiting, in_doubt = make(), make("uncertain")
+    EmailAttempt.objects.update(origin="1:2:3")
+    assert "It was queued in another database" in page_of(reviewer, waiting)
+    assert buttons(reviewer, in_doubt) == ["mark-sent", "dismiss"]
+    assert "2 emails were queued in another database" in words(reviewer.get(url("overview")))
 
 
 def test_no_try_is_promised_after_the_expiry(smtp, reviewer):
