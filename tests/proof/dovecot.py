@@ -49,6 +49,11 @@ service anvil {{
     mode = 0
   }}
 }}
+service auth {{
+  inet_listener {{
+    port = {auth_port}
+  }}
+}}
 service imap-login {{
   inet_listener imap {{
     port = {starttls_port}
@@ -64,10 +69,16 @@ class Dovecot(ExitStack):
     def __init__(self, postfix):
         super().__init__()
         self._postfix, self.port, self.starttls_port = postfix, free_port(), free_port()
+        self.auth_port = free_port()
+        """Where Postfix can have logins checked."""
 
     def __enter__(self):
         self._folder = folder = self.enter_context(open_folder())
-        ports = {"port": self.port, "starttls_port": self.starttls_port}
+        ports = {
+            "port": self.port,
+            "starttls_port": self.starttls_port,
+            "auth_port": self.auth_port,
+        }
         places = {"folder": folder, "postfix": self._postfix.folder}
         config = _CONFIG.format(**ports, **places, owner=pwd.getpwnam("nobody"), token=TOKEN)
         (folder / "config").write_text(config)

@@ -147,17 +147,19 @@ def test_a_wrong_password_settles_nothing_and_is_not_stored(outbox_with, postfix
     assert "wrong-password" not in detail["reply"]
 
 
-def test_a_token_starttls_and_the_sent_folder(smtp, configure, dovecot, monkeypatch):
-    monkeypatch.setattr("django_safe_mail.transports.smtp_connecting._log_in_with_token", print)
-    entry = smtp.server.transport() | {"LIVE_IN_TESTS": True}
-    entry["OPTIONS"]["username"] = "archive"
-    entry["IMAP"] = {"host": "127.0.0.1", "port": str(dovecot.starttls_port), "use_tls": "yes"}
+def test_one_token_logs_in_to_smtp_and_imap(outbox_to, certificate, enter):
+    dovecot = Dovecot(postfix := Postfix(certificate, smtpd_sasl_type="dovecot"))
+    postfix.settings["smtpd_sasl_path"] = f"inet:127.0.0.1:{dovecot.auth_port}"
+    imap = {"host": "127.0.0.1", "port": str(dovecot.starttls_port), "use_tls": "yes"}
+    tokens = [TOKEN, TOKEN, TOKEN, "expired", "expired"]
+    outbox_to(postfix, IMAP=imap, OAUTH2_TOKEN=lambda: tokens.pop(0), TIMEOUT=20)
+    enter(dovecot)
 
-    configure(TRANSPORTS={"default": entry | {"OAUTH2_TOKEN": lambda: TOKEN}})
     call_command("email_test", PAT, stdout=(output := StringIO()))
     assert "The folder 'Gesendet' opens." in output.getvalue()
-    wait_for(lambda: "method=XOAUTH2" in dovecot.log and ", TLS," in dovecot.log)
-
-    configure(TRANSPORTS={"default": entry | {"OAUTH2_TOKEN": lambda: "expired"}})
+    wait_for(lambda: "sasl_method=XOAUTH2" in postfix.log)
+    wait_for(lambda: re.search("Login: .*method=XOAUTH2.*, TLS,", dovecot.log))
     with pytest.raises(CommandError, match="look-ups fail"):
+        call_command("email_test", PAT, stdout=output)
+    with pytest.raises(CommandError, match=r"(?s)At login: 535 .*token is fresh"):
         call_command("email_test", PAT, stdout=output)
