@@ -1,6 +1,8 @@
 """What providers' APIs answer, and what that proves. The verdicts are model-labelled."""
 
 import json
+import socket
+import threading
 import time
 from uuid import uuid4
 
@@ -12,10 +14,11 @@ from django.core.mail import EmailMessage
 
 from django_safe_mail.conf import TransportConf
 from django_safe_mail.message.freeze import freeze
+from django_safe_mail.testing.http import response
 from django_safe_mail.transports.factory import make_live_transport
 from django_safe_mail.transports.types import Handoff
 from tests.support import PAT, SAM, last_report, queue, queue_message, state, statuses
-from tests.support.apis import FakeApi
+from tests.support.apis import SES_V1, FakeApi
 
 pytestmark = pytest.mark.filterwarnings("ignore::anymail.exceptions.AnymailNotSupportedWarning")
 
@@ -251,3 +254,38 @@ def test_our_id_never_tips_metadata_over_a_limit(enter, size, has_ours):
     hand_over(transport_to(api), AnymailMessage("Hi", "Hi.", to=[PAT], metadata={"a": "x" * size}))
     sent = json.loads(api.sends[0].body)["custom_variables"]
     assert (len(json.dumps(sent)) <= 1000, "safe_mail_id" in sent) == (True, has_ours)
+
+
+def test_django_ses_asks_for_its_rate_before_it_sends(enter, monkeypatch):
+    monkeypatch.setattr("django_ses.cached_rate_limits", {})
+    api = enter(FakeApi("django_ses", aws_auto_throttle=0.5))
+    quota = "<GetSendQuotaResult><MaxSendRate>100</MaxSendRate></GetSendQuotaResult>"
+    replies = [(403, ses_v1("AccessDenied")[1][1]), (200, SES_V1.format(quota).encode())]
+    api.on_send = lambda request: request.reply(*(replies.pop(0) if replies else api.api.success))
+    transport = transport_to(api)
+    assert [hand_over(transport).verdict for _ in range(2)] == ["fault", "accepted"]
+    assert [b"Action=SendRawEmail" in request.body for request in api.sends] == [False, False, True]
+
+
+def test_django_ses_on_version_2_of_the_api(enter):
+    api = enter(FakeApi("django_ses", use_ses_v2=True))
+    transport = transport_to(api)
+    api.on_send = lambda request: request.reply(500, {})
+    assert (hand_over(transport).verdict, len(api.sends)) == ("unknown", 1)
+    api.on_send = lambda request: request.reply(200, {"MessageId": "id-1"})
+    assert hand_over(transport).provider_id == "id-1"
+
+
+def test_a_refusal_that_comes_before_the_upload_ends(enter):
+    listener, api = enter(socket.create_server(("127.0.0.1", 0))), FakeApi("gateway")
+    api.port = listener.getsockname()[1]
+
+    def refuse():
+        with listener.accept()[0] as connection:
+            connection.recv(1024)
+            connection.sendall(response(413, {}))
+
+    threading.Thread(target=refuse, daemon=True).start()
+    message = EmailMessage("Hello", "Hi.", to=[PAT])
+    message.attach("large.bin", bytes(6 * 2**20), "application/octet-stream")
+    assert hand_over(transport_to(api), message).verdict == "permanent"
