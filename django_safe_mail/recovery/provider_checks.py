@@ -47,14 +47,6 @@ def is_due(transport: str) -> bool:
     return any(in_each(lambda database: due(database, transport).exists()))
 
 
-def can_ask(transport: str) -> bool:
-    """Whether its provider takes replays or look-ups."""
-    if (conf := get_conf().transports.get(transport)) is None:
-        return False
-    made = make_transport(conf)
-    return bool(made.replay_window or made.provider.can_look_up)
-
-
 def can_ask_about(attempt: EmailAttempt, transport: str) -> bool:
     """Whether this uncertain mail can be looked up, or can still be replayed."""
     if (conf := get_conf().transports.get(transport)) is None:
@@ -98,7 +90,7 @@ class _ProviderChecks:
 
     def close(self) -> None:
         self._transport.close()
-        self._client.wait_for_turn()  # so that the next run may begin at once
+        self._client.close()
         self._lease.release()
 
     def work_through(self, database: str) -> bool:

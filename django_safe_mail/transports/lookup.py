@@ -5,6 +5,7 @@ from typing import Any
 import requests
 
 from .http import Exchange, describe_cause, guard, json_body, retry_after, summarise
+from .http_wire import Connection
 from .types import Lookup
 
 _TIMEOUT = 15
@@ -25,13 +26,15 @@ class LookupClient:
         self._interval = interval
         self._timeout = min(timeout, _TIMEOUT)
         self._next_at = 0.0
+        self._session = guard(requests.Session())
+        self._connection = Connection(keep=True)  # a look-up is safe to repeat
 
     def fetch(self, url: str, method: str = "GET", **arguments: Any) -> Any:
         """The reply's JSON, or `{}` if it is empty. Takes the arguments of `requests.request`."""
         self.wait_for_turn()
         try:
-            with Exchange(time.monotonic() + self._timeout), guard(requests.Session()) as session:
-                response = session.request(method, url, **arguments)
+            with Exchange(time.monotonic() + self._timeout, connection=self._connection):
+                response = self._session.request(method, url, **arguments)
         except OSError as error:
             raise LookupFailed(describe_cause(error)) from None
         finally:
@@ -46,6 +49,10 @@ class LookupClient:
         """When the provider may have logged the hand-off, by its own clock and in UTC."""
         since = lookup.since.astimezone(UTC)
         return since - _CLOCK_SKEW, since + _LONGEST_HANDOFF
+
+    def close(self) -> None:
+        self._connection.close()
+        self.wait_for_turn()  # so that the next client may begin at once
 
     def wait_for_turn(self) -> None:
         time.sleep(max(0, self._next_at - time.monotonic()))
