@@ -76,8 +76,9 @@ def _exactly(database: str, text: str) -> Q | None:
 def _has_word(word: str) -> Q:
     in_subject = _contains("subject", word) & has_visible_subject()
     # The pattern keeps a word such as "status" from matching the names in the stored JSON.
-    in_a_value = rf'"(address|provider_id)": ?"[^"]*{re.escape(word)}'
-    in_recipients = Q(recipients__icontains=word) & Q(recipients__iregex=in_a_value)
+    # On MariaDB, `iregex` would heed the letter case of a JSON column.
+    in_a_value = rf'(?i)"(address|provider_id)": ?"[^"]*{re.escape(word)}'
+    in_recipients = Q(recipients__icontains=word) & Q(recipients__regex=in_a_value)
     return in_subject | _contains("key", word) | in_recipients
 
 
