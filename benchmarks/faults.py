@@ -19,14 +19,7 @@ _CRON = {
     "post-office": {"send_queued_mail": 1},
     "mailer": {"send_mail": 1, "retry_deferred": 20},
 }
-_SETTINGS: dict[str, dict[str, Any]] = {
-    # Limits on work in progress stay well above what the work takes, or they would be the fault.
-    "safe-mail": {"runner": "none", "transport": {"TIMEOUT": 10}},
-    "q2-email-backend": {
-        "cluster": {"orm": "default", "timeout": 15, "retry": 20, "log_level": "CRITICAL"}
-    },
-}
-_WAITING = {
+_WAITING: dict[str, tuple[str, dict[str, Any]]] = {
     "safe-mail": ("django_safe_mail.EmailAttempt", {"state__in": ["queued", "claimed"]}),
     "post-office": ("post_office.Email", {"status__in": [2, 3]}),  # queued and requeued
     "mailer": ("mailer.Message", {}),
@@ -71,8 +64,17 @@ def _wait_for_the_end(queue: str) -> set[str]:
     return {mail.addresses()[0] for mail in mails.uncertain()} if queue == "safe-mail" else set()
 
 
+def _settings(queue: str, fault: Fault) -> dict[str, Any]:
+    if queue == "safe-mail":
+        return {"runner": "none", "transport": {"TIMEOUT": 10}}
+    # Not in a larger backlog, where django-q2 would repeat a task that is only waiting its turn.
+    if fault is Fault.SUSPENDED:
+        return {"cluster": {"orm": "default", "timeout": 10, "retry": 15, "log_level": "CRITICAL"}}
+    return {"cluster": {"orm": "default", "log_level": "CRITICAL"}}
+
+
 def _outcome(queue: str, fault: Fault, count: int, play: Callable[[Site], None]) -> str:
-    with Site(queue, fault=fault, minute=_MINUTE, **_SETTINGS.get(queue, {})) as site:
+    with Site(queue, fault=fault, minute=_MINUTE, **_settings(queue, fault)) as site:
         site.call(application.mass_mail, count)
         play(site)
         in_doubt, copies = site.call(_wait_for_the_end, queue), site.copies()
