@@ -4,6 +4,7 @@ import re
 import statistics
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 from django.core.management import call_command
 from django.db import connection
@@ -47,12 +48,17 @@ def _block(count: int) -> None:
             cursor.execute(f"VACUUM ANALYZE {BlockedAddress._meta.db_table}")
 
 
-def _rate_with_block_list(entries: int) -> float:
-    with Site() as site:
-        site.call(_block, entries)
-        site.start_sender()
-        warm_up(site)
-        return statistics.median(mailing_rate(site, scaled(2000)) for _ in range(3))
+def _rates_with_block_lists(*sizes: int) -> list[float]:
+    """The sites take turns, so that a change in the machine's speed hits them alike."""
+    with ExitStack() as stack:
+        sites = []
+        for entries in sizes:
+            sites.append(site := stack.enter_context(Site()))
+            site.call(_block, entries)
+            site.start_sender()
+            warm_up(site)
+        rounds = [[mailing_rate(site, scaled(1500)) for site in sites] for _ in range(5)]
+    return [statistics.median(rates) for rates in zip(*rounds, strict=True)]
 
 
 def _make_uncertain(count: int) -> None:
@@ -96,7 +102,8 @@ def _time_cancel(count: int) -> float:
 def operations() -> Iterator[list[object]]:
     yield ["Operation", "Small", "Figure", "Large", "Figure"]
     name, entries = "Draining, by entries in the block list (mails/s)", scaled(100_000)
-    yield [name, 0, _rate_with_block_list(0), f"{entries:,}", _rate_with_block_list(entries)]
+    empty, full = _rates_with_block_lists(0, entries)
+    yield [name, 0, empty, f"{entries:,}", full]
     for name, job, small, large in [
         ("Look-ups, by uncertain mails (a second)", _rate_of_look_ups, 20, scaled(400)),
         ("Resend through the admin (ms)", _time_resend, 10, scaled(1000)),
