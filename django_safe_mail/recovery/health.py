@@ -23,6 +23,8 @@ _OUTLASTS_GREYLISTING = timedelta(hours=1)
 _SWEEP_SILENT_AFTER = timedelta(minutes=5)
 _WORKER_SILENT_AFTER = timedelta(minutes=2)
 _DAY = timedelta(days=1)
+_BLIP = timedelta(minutes=1)
+_HAPPENS_NOW_AND_THEN = re.compile(r"421|HTTP 429|\w*(Disconnected|ConnectionReset|BrokenPipe|EOF)")
 _ABOUT_ONE_ADDRESS = re.compile(r"4\d\d[ -]4\.[12]\.")  # RFC 3463: an address, or its mailbox
 
 
@@ -86,6 +88,7 @@ class _Backlog(NamedTuple):
     stuck: int = 0
     """Mail that has been tried since the last accepted try, and is queued again."""
     stuck_since: datetime | None = None
+    has_blip: bool = False
 
 
 def get_health() -> Health:
@@ -143,6 +146,7 @@ def _backlogs(
             found.append((name, _Backlog(count, since)))
     for name, conf in get_conf().transports.items():
         if name in states and (breakers := states[name].breakers.values()):
+            found.append((name, _Backlog(has_blip=_has_blip(mails, states[name], now))))
             # The first failure is noted when its hand-off ends.
             began = min(breaker.since for breaker in breakers) - conf.timeout
             stuck = mails.filter(
@@ -154,6 +158,15 @@ def _backlogs(
                 since = claims.aggregate(at=Min("at"))["at"]
                 found.append((name, _Backlog(stuck=stuck.count(), stuck_since=since)))
     return found
+
+
+def _has_blip(mails: QuerySet[EmailAttempt], state: TransportState, now: datetime) -> bool:
+    """A busy site meets a 429 or a dropped connection now and then, and that is no outage yet."""
+    whole = state.breakers.get(ALL_SENDERS)
+    if not whole or now - whole.since > _BLIP or not _HAPPENS_NOW_AND_THEN.match(whole.reply):
+        return False
+    sent = mails.filter(state=State.SENT, handoff_transport=state.name)
+    return sent.filter(settled_at__gte=whole.since - _BLIP).exists()
 
 
 def _unsent_runs(databases: list[str], since: datetime) -> dict[str, int]:
@@ -205,6 +218,8 @@ def _transport(
 
     breakers = {sender: b for sender, b in state.breakers.items() if is_current(b)}
     whole = breakers.pop(ALL_SENDERS, None)
+    if any(backlog.has_blip for backlog in backlogs):
+        whole = None
     senders = {sender: breaker for sender, breaker in breakers.items() if breaker.holds}
     held = bool(whole and whole.holds)
     failing = held or bool(

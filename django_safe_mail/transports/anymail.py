@@ -13,6 +13,7 @@ from ..text import describe
 from .api import ApiTransport
 from .http import Exchange, guard, preparing
 from .providers import Provider
+from .providers.base import unless_account
 from .types import Answer, Handoff, Outcome, Verdict
 
 _UNSENDABLE = (
@@ -63,6 +64,7 @@ class AnymailTransport(ApiTransport):
 
         response = exchange.response
         entries = [] if response is None else self.provider.read_entries(response)
+        entries = [e._replace(verdict=unless_account(e.verdict, e.reply)) for e in entries]
         is_readable = response is None or self.provider.is_readable(response)
         answers = self._answers(message, handoff, entries) if is_readable else {}
         verdict = _most_telling(answers.values()).verdict

@@ -23,7 +23,7 @@ LOST_IN_A_ROW_WITH_REPLAYS = 128
 NEW_MAIL_PROBES_AFTER = timedelta(seconds=30)
 _SENDERS_IN_A_ROW = 5
 _MOST_SENDERS = 200
-_LONGEST_PAUSE = {Cause.FAULT: 60, Cause.REFUSALS: 600, Cause.LOST_ANSWERS: 600}
+_LONGEST_PAUSE, _LONGEST_AFTER_A_FAULT = 600, 60
 _MOST_TELLING_FIRST = [
     *(Verdict.ACCEPTED, Verdict.UNKNOWN, Verdict.FAULT, Verdict.UNEXPLAINED),
     *(Verdict.TEMPORARY, Verdict.PERMANENT, Verdict.BUSY, Verdict.NOT_STARTED),
@@ -107,7 +107,10 @@ def _transport_after(whole: Breaker, made: Try, now: datetime, lost_in_a_row: in
     if verdict is Verdict.FAULT or (verdict is Verdict.UNKNOWN and asked_for is not None):
         if asked_for:
             whole = replace(whole, retry_after=now + timedelta(seconds=asked_for))
-        return _held(whole, Cause.FAULT, now)
+        # After a 503, each probe may leave one more mail for a person to settle.
+        is_costly = verdict is Verdict.UNKNOWN and lost_in_a_row < LOST_IN_A_ROW_WITH_REPLAYS
+        longest = _LONGEST_PAUSE if is_costly else _LONGEST_AFTER_A_FAULT
+        return _held(whole, Cause.FAULT, now, longest)
     if verdict is Verdict.UNKNOWN:
         whole = replace(whole, strikes=whole.strikes + 1)
         trips = whole.holds or whole.strikes >= lost_in_a_row
@@ -130,10 +133,10 @@ def _noted(breaker: Breaker, outcome: Outcome, now: datetime) -> Breaker:
     return replace(breaker, tries=breaker.tries + 1, tried_at=now, phase=outcome.phase, reply=reply)
 
 
-def _held(breaker: Breaker, cause: Cause, now: datetime) -> Breaker:
+def _held(breaker: Breaker, cause: Cause, now: datetime, longest: int = _LONGEST_PAUSE) -> Breaker:
     pauses, probe_at = breaker.pauses, breaker.probe_at
     if probe_at is None or probe_at <= now:  # hand-offs that fail together lengthen it once
-        seconds = min(2 ** min(pauses, 10), _LONGEST_PAUSE[cause])
+        seconds = min(2 ** min(pauses, 10), longest)
         pauses, probe_at = pauses + 1, now + timedelta(seconds=seconds)
     probe_at = max(probe_at, breaker.retry_after or now)
     return replace(breaker, cause=cause.value, pauses=pauses, probe_at=probe_at)

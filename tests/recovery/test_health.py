@@ -51,6 +51,30 @@ def test_it_is_trouble_while_nothing_gets_through(outbox_to, step, reply, count)
     assert (len(outbox.inbox), exit_code(), default().last_error) == (count, 0, "")
 
 
+@pytest.mark.parametrize(
+    ("reply", "is_blip"), [(b"", True), (b"421 Busy\r\n", True), (b"530 No\r\n", False)]
+)
+def test_a_blip_on_a_busy_site_is_trouble_only_once_it_lasts(outbox_to, reply, is_blip):
+    outbox = outbox_to(server := RawSmtpServer())
+    queue()
+    outbox.deliver()
+    server.replies["mail"] = reply
+    several(3)
+    outbox.deliver()
+    assert get_status().healthy is is_blip
+    outbox.advance(61)
+    assert default().failing
+
+
+@pytest.mark.parametrize("was_sending", [True, False])
+def test_a_429_is_a_blip_only_where_mail_was_going(api, was_sending):
+    api.server.will(*["accept"] * was_sending, "defer")
+    for _ in range(1 + was_sending):
+        queue()
+        api.deliver()
+    assert get_status().healthy is was_sending
+
+
 def test_lost_answers_show_as_failing_before_they_hold(outbox_to):
     outbox = outbox_to(FlakySmtpServer(), CONNECTIONS=8)
     outbox.server.always("drop")

@@ -92,6 +92,12 @@ REPLIES = {
         ("mailtrap", (403, {"success": False, "errors": ["Account is banned"]})),
         ("unisender_go", (403, {"status": "error", "code": 901})),
         ("gateway", (403, {})),
+        ("postmark", (403, b"<html>Blocked by the firewall</html>")),
+        ses(400, "ExpiredToken"),
+        ("scaleway", (412, {"type": "precondition_failed"})),
+        ("mandrill", (400, {"name": "ValidationError", "message": "You must specify a key value"})),
+        ("resend", (422, {"name": "validation_error", "message": "The domain is not verified"})),
+        ("brevo", (400, {"code": "invalid_parameter", "message": "Your account is not active"})),
     ],
     "fault": [
         ses(400, "SendingPausedException"),
@@ -113,7 +119,9 @@ REPLIES = {
         ("mandrill", (400, {"status": "error", "name": "ValidationError"})),
         ("mailgun", (413, b"Request Entity Too Large")),
         mailjet(400, "mj-0013"),
+        ("gateway", (422, {"error": "The password in the body is too short"})),
     ],
+    "unknown": [("postmark", (418, {})), ("resend", (418, {})), ("amazon_ses", (400, {}))],
     "temporary": [
         ("unisender_go", (200, {"emails": [], "failed_emails": {PAT: "temporary_unavailable"}})),
     ],
@@ -155,6 +163,14 @@ def test_each_status_of_an_ses_bulk_send_is_read(enter):
             message = AnymailMessage(to=[PAT, SAM], cc=["cc@example.com"], template_id="welcome")
             answers = hand_over(transport, message).answers
             assert [answer.verdict for answer in answers.values()] == [verdict, others, others]
+
+
+def test_ses_rejects_an_entry_of_a_bulk_send_for_an_unverified_sender_too(enter):
+    api = enter(FakeApi("amazon_ses"))
+    entry = {"Status": "MESSAGE_REJECTED", "Error": "Email address is not verified."}
+    api.on_send = lambda request: request.reply(200, {"BulkEmailEntryResults": [entry]})
+    outcome = hand_over(transport_to(api), AnymailMessage(to=[PAT], template_id="welcome"))
+    assert outcome.answer_for(PAT).verdict == "unexplained"
 
 
 def test_each_entry_of_a_postmark_batch_is_read(outbox_to):

@@ -43,8 +43,7 @@ def test_the_replies_of_real_servers():
 @pytest.mark.parametrize("phase", PHASES)
 def test_a_fault_of_the_account_is_not_final_at_any_phase(phase):
     for row in ROWS:
-        is_full_mailbox = phase == "rcpt" and row["reply"].startswith("554 5.2.2 ")
-        if row["right"].startswith("hold") and not is_full_mailbox:
+        if row["right"].startswith("hold"):
             assert verdict(row["reply"], phase) != "permanent", row
 
 
@@ -66,6 +65,19 @@ def test_words_that_we_do_not_know_are_never_final(code, status, words):
         ("rcpt", "550 sorry, no mailbox here by that name (#5.1.1)", "permanent"),
         ("rcpt", "550 Unrouteable address", "permanent"),
         ("rcpt", "550 <sender@example.com>... User unknown", "permanent"),
+        ("rcpt", f"550 User <{PAT}> not found", "permanent"),
+        ("rcpt", "550 No such person at this address.", "permanent"),
+        ("rcpt", "550 5.1.1 User unknown in relay recipient table", "permanent"),
+        ("rcpt", "550 5.2.1 This account is disabled. https://example.org/login", "permanent"),
+        ("rcpt", f"550 5.1.1 <{PAT}>: unbekannt (von {SHOP})", "permanent"),
+        ("reply", "550 5.2.3 Message too large for this sender", "permanent"),
+        ("reply", "552 5.3.4 Nachricht zu groß", "permanent"),
+        ("reply", "550 5.3.4 This account is blocked", "unexplained"),
+        ("reply", "451 4.4.397 Error communicating with target host", "unknown"),
+        ("reply", "451 4.3.0 Fehlgeschlagen: 421 4.4.2 Verbindung verloren", "unknown"),
+        ("reply", "451 4.3.0 read tcp 10.0.0.2:25: i/o timeout", "unknown"),
+        ("reply", "554 5.0.0 Transaction failed: write: broken pipe", "unknown"),
+        ("reply", "451 Connection reset by peer", "unknown"),
         ("reply", "550 5.1.1 Gone", "permanent"),
         ("mail", "552 5.3.4 Message size exceeds fixed limit", "permanent"),
         ("reply", "554 5.6.0 Malformed MIME", "permanent"),
@@ -98,6 +110,33 @@ def test_words_that_we_do_not_know_are_never_final(code, status, words):
 )
 def test_where_the_line_is_drawn(phase, line, expected):
     assert verdict(line, phase) == expected
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "550 5.3.4 Requested action not taken; please sign in to your account.",
+        "550 5.2.1 Your account has been suspended",
+        "552 5.2.2 Daily sending quota exceeded",
+        "554 5.6.0 Sender domain not verified",
+        "553 5.1.2 Relaying denied",
+        "550 5.1.1 Authentication required",
+        "550 5.1.1 Adresse SHOP@shop.example inconnue",
+        "550 5.1.2 El dominio shop.example no existe",
+        "550 Verification failed for <shop@shop.example>\nUnrouteable address",
+        "550 Invalid username",
+        "550 4.2.2 Kontingent erschöpft",
+        "554 5.4.0 Error: too many hops",
+        "550 5.4.1 Recipient address rejected: Access denied",
+        "554 5.7.1 Message dropped: the remote host is listed",
+        "451 4.7.1 Timeout processing message",
+        "451 4.3.0 The virus scanner timed out",
+        "421 Connection closed",
+    ],
+)
+def test_an_account_fault_in_disguise_is_neither_final_nor_doubt(line):
+    verdicts = {judge(reply(line), phase, "shop@shop.example", [PAT]) for phase in PHASES}
+    assert verdicts <= {*WAITS, "temporary"}
 
 
 def test_a_bad_destination_after_the_dot_does_not_say_which_of_two_it_is():

@@ -13,6 +13,7 @@ from django_safe_mail.testing import FakeProvider, FlakySmtpServer
 from django_safe_mail.worker import senders
 from django_safe_mail.worker.loop import Worker
 from tests.support import PAT, fresh, queue, state
+from tests.support.apis import FakeApi
 
 from .support import (
     SHOP,
@@ -163,6 +164,14 @@ def test_a_server_that_never_answers_leaves_few_in_doubt_and_then_one_at_a_time(
     for _ in range(3):
         to_next_probe(outbox)
     assert states() == {"uncertain": in_doubt + 3, "queued": 97 - in_doubt}
+
+
+def test_an_api_that_answers_503_is_probed_as_slowly_as_one_that_never_answers(outbox_to):
+    outbox = outbox_to(api := FakeApi("gateway"), TIMEOUT=20, CONNECTIONS=1)
+    api.on_send = lambda request: request.reply(503, {})
+    backlog(12)
+    outbox.deliver()
+    assert [to_next_probe(outbox) for _ in range(8)][-2:] == [64, 128]
 
 
 def test_where_replays_settle_the_doubt_mail_keeps_moving(outbox_to):

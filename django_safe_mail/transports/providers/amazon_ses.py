@@ -34,13 +34,8 @@ class AmazonSes(Provider):
         **dict.fromkeys(_ACCOUNT_FAULTS, Verdict.FAULT),
         "BadRequestException": Verdict.PERMANENT,
         "InvalidParameterValue": Verdict.PERMANENT,
-        "MessageRejected": Verdict.UNEXPLAINED,  # also a paused account or an unverified sender
         "AccessDenied": Verdict.UNEXPLAINED,  # a policy can name the senders that it allows
         "AccessDeniedException": Verdict.UNEXPLAINED,
-        "ConfigurationSetDoesNotExist": Verdict.UNEXPLAINED,
-        "ConfigurationSetSendingPausedException": Verdict.UNEXPLAINED,
-        "MailFromDomainNotVerifiedException": Verdict.UNEXPLAINED,
-        "NotFoundException": Verdict.UNEXPLAINED,
     }
     fates = REJECTS_AFTER_TAKING
     hard_bounce = ("bounce.bounceType", ["Permanent"])
@@ -57,7 +52,7 @@ class AmazonSes(Provider):
             return in_xml[1].decode()
         body = json_body(response)
         code = response.headers.get("X-Amzn-ErrorType") or dig(body, "code") or dig(body, "__type")
-        return str(code).partition(":")[0].rpartition("#")[2]
+        return str(code or "").partition(":")[0].rpartition("#")[2]
 
     def read_entries(self, response: requests.Response) -> list[Answer]:
         body = json_body(response) if response.status_code == 200 else None

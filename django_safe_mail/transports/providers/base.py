@@ -9,11 +9,13 @@ from django.conf import settings
 from ..http import json_body
 from ..lookup import LookupClient
 from ..types import Answer, Evidence, Fate, Handoff, Lookup, Verdict
+from ..wording import blames_account
 
 CORRELATION_KEY = "safe_mail_id"
 
 _EVERYWHERE = {
-    **dict.fromkeys([401, 402, 429], Verdict.FAULT),
+    **dict.fromkeys([401, 402, 407, 429], Verdict.FAULT),
+    403: Verdict.UNEXPLAINED,
     413: Verdict.PERMANENT,
 }
 _TAKEN = ("queued", "sent", "deferred", "autoresponded", "opened", "clicked", "subscribed")
@@ -34,6 +36,7 @@ class Provider:
     whole transport, and `UNEXPLAINED` for the rest, such as a sender that is not verified.
     """
     error_code_field = ""
+    """Under a 4xx, a code that `refusals` lacks is an unexplained refusal."""
     bad_message = ""
     """A pattern. An unexplained refusal whose body matches it is about the message after all."""
     statuses: Mapping[str, Verdict] = {
@@ -119,7 +122,7 @@ class Provider:
     # Reading the reply to a hand-off.
 
     def error_code(self, response: requests.Response) -> str:
-        return str(dig(json_body(response), self.error_code_field)) if self.error_code_field else ""
+        return str(dig(json_body(response), self.error_code_field) or "")
 
     def is_readable(self, response: requests.Response) -> bool:
         """Whether Anymail's reading of this response can be believed."""
@@ -136,18 +139,17 @@ class Provider:
     def judge(self, response: requests.Response, handoff: Handoff) -> Verdict:
         """What a response that is not a readable success proves."""
         status = response.status_code
-        if not 400 <= status < 500 or status in (408, 409):
+        if not 400 <= status < 500 or status in (408, 409, 499):
             return Verdict.UNKNOWN
-        by_status = self.refusals.get(status) or _EVERYWHERE.get(status, Verdict.UNKNOWN)
-        verdict = self.refusals.get(self.error_code(response), by_status)
-        body = response.content.decode(errors="replace")
-        if (
-            verdict is Verdict.UNEXPLAINED
-            and self.bad_message
-            and re.search(self.bad_message, body)
-        ):
-            return Verdict.PERMANENT
-        return verdict
+        code, body = self.error_code(response), response.content.decode(errors="replace")
+        unlisted = Verdict.UNEXPLAINED if code else Verdict.UNKNOWN
+        by_status = self.refusals.get(status) or _EVERYWHERE.get(status, unlisted)
+        verdict = self.refusals.get(code, by_status)
+        if verdict is Verdict.UNEXPLAINED and self.bad_message:
+            verdict = Verdict.PERMANENT if re.search(self.bad_message, body) else verdict
+        return (
+            verdict if verdict is by_status is Verdict.PERMANENT else unless_account(verdict, body)
+        )
 
     # Reading one of Anymail's tracking events.
 
@@ -179,6 +181,13 @@ class Provider:
 
 REJECTS_AFTER_TAKING = {**Provider.fates, "rejected": Fate.BOUNCED, "failed": Fate.BOUNCED}
 """The `fates` of a provider that has events only for mail that it took."""
+
+
+def unless_account(verdict: Verdict, reply: str) -> Verdict:
+    """A code for a bad message may also be used for a fault of the account, as its words show."""
+    return (
+        Verdict.UNEXPLAINED if verdict is Verdict.PERMANENT and blames_account(reply) else verdict
+    )
 
 
 def dig(value: Any, path: str) -> Any:

@@ -22,13 +22,11 @@ class Mandrill(Provider):
     name = "Mandrill"
     api_url = "https://mandrillapp.com/api/1.0/"
     refusals = {
-        "ValidationError": Verdict.PERMANENT,
-        "Unknown_Template": Verdict.UNEXPLAINED,
-        "Unknown_Subaccount": Verdict.UNEXPLAINED,
         "Invalid_Key": Verdict.FAULT,
         "PaymentRequired": Verdict.FAULT,
     }
     error_code_field = "name"
+    bad_message = r'(?s)^(?!.*\bkey\b).*"ValidationError"'  # an empty API key is one too
     statuses = {**Provider.statuses, "scheduled": Verdict.ACCEPTED}
     hard_bounce = ("event", ["hard_bounce"])
     metadata_fields = 1000

@@ -33,7 +33,8 @@ class Resend(Provider):
 
     def error_code(self, response: requests.Response) -> str:
         """With the status, since a bad key or an unverified domain is a `validation_error` too."""
-        return f"{response.status_code} {super().error_code(response)}"
+        name = super().error_code(response)
+        return name and f"{response.status_code} {name}"
 
     def fate_of(self, event: Any) -> Fate | None:
         return _FATES.get(str(dig(event.esp_event, "type"))) or super().fate_of(event)
