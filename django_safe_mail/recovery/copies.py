@@ -1,6 +1,7 @@
 """What an operator says of a database that was restored from a backup, or moved."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -13,17 +14,25 @@ from ..storage import clock, origin
 from ..storage.databases import all_databases
 
 _BATCH = 500
+_RECENT = timedelta(days=1)
 
 Mails = QuerySet[EmailAttempt]
 
 
 def possibly_sent_since_backup(database: str) -> Mails:
     """The backup's unsettled mail, but for that which is scheduled and has yet to fall due."""
-    from_backup = origin.foreign(database)
-    if not from_backup.exists():  # a physical restore leaves no sign, so any mail may be from it
-        from_backup = EmailAttempt.objects.using(database)
+    # A physical restore leaves no sign, so any mail may be from it.
+    everything = EmailAttempt.objects.using(database)
+    from_backup = origin.foreign(database) if _is_noticed_copy(database) else everything
     scheduled = Q(state__in=WAITING_STATES, due_at__gt=clock.now(), tries=0, retries=0)
     return from_backup.filter(state__in=UNSETTLED_STATES).exclude(scheduled)
+
+
+def _is_noticed_copy(database: str) -> bool:
+    """A move that held nothing needed no `--moved`, and must not pass for today's restore."""
+    in_use = origin.local(database).filter(created_at__lt=clock.now() - _RECENT)
+    is_recent = origin.foreign(database).exists() and not in_use.exists()
+    return is_recent or origin.held(database).exists()
 
 
 def distrust_backup(observe: Observer) -> None:

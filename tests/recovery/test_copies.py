@@ -79,6 +79,17 @@ def test_an_earlier_move_does_not_hide_a_physical_restore(smtp):
     assert state(spared) == "uncertain"
 
 
+@on_postgresql
+def test_nor_does_a_move_that_held_nothing_and_was_never_declared(smtp):
+    EmailAttemptFactory(state="sent")
+    copy_database()
+    queue()
+    smtp.deliver()
+    smtp.advance(timedelta(days=2))
+    queue()
+    assert run("reconcile_emails", "--restored") == (0, "1 uncertain\n")
+
+
 def test_a_database_is_either_moved_or_restored():
     with pytest.raises(CommandError, match=r"not allowed with|either"):
         call_command("reconcile_emails", moved=True, restored=True)
