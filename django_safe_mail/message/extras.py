@@ -1,7 +1,10 @@
 """Attributes that backends read from a message and that MIME cannot hold, such as Anymail's."""
 
+import inspect
 import json
 import re
+import sys
+from contextlib import suppress
 from datetime import date, datetime, time
 from functools import lru_cache
 from typing import Any
@@ -33,6 +36,10 @@ _SENDGRID = frozenset({"mail_settings", "personalizations", "tracking_settings"}
 """django-sendgrid-v5 takes objects for these, on a subclass too."""
 _KNOWN_PACKAGES = frozenset({"anymail", "django", "django_safe_mail"})
 _READING_METHODS = ("send_messages", "_send", "build_message_payload")
+# `message.name` and `getattr(msg, "name")`, but not `message.name = ...`
+_READ_OF_MESSAGE = re.compile(
+    r"""(?<![\w.])(?:m|\w*(?:message|msg|mail))(?:\.|, ["'])(\w+)\b(?! = )"""
+)
 _CREDENTIAL = re.compile(
     r"(?:^|_)(?:token|(?:api|session)_?key|secret|password)$|^key$", re.IGNORECASE
 )
@@ -54,7 +61,8 @@ def freeze_extras(message: EmailMessage, transport: str | None) -> tuple[dict[st
     # On a plain message an added attribute is meant for the backend. A subclass also has its
     # own, such as a request or a template's context, which must not keep it from being sent.
     is_plain = kind in (EmailMessage, EmailMultiAlternatives)
-    may_be_read = transport is not None and _may_read_anything(transport)
+    backends = [] if transport is None else _unknown_backends(transport)
+    may_be_read = bool(backends)
     if not may_be_read:
         others = [name for name in others if name not in _SENDGRID]
     unstored = []
@@ -62,7 +70,8 @@ def freeze_extras(message: EmailMessage, transport: str | None) -> tuple[dict[st
         try:
             extras[name] = _exact_copy(message, name)
         except ValueError:
-            if may_be_read and (name in _SENDGRID or (is_plain and not name.startswith("_"))):
+            is_for_backend = name in _SENDGRID or (is_plain and not name.startswith("_"))
+            if any(is_for_backend or name in _seen_to_read(path) for path in backends):
                 raise
             unstored.append(name)
     return extras, unstored if may_be_read else []
@@ -72,15 +81,12 @@ def has_recipients(message: EmailMessage) -> bool:
     return bool(message.recipients() or getattr(message, "personalizations", None))
 
 
-def personalized_addresses(extras: dict[str, Any]) -> list[str]:
+def personalized_addresses(items: list[dict[str, Any]]) -> list[str]:
     """django-sendgrid-v5 sends to these in place of `to`, so they belong to the envelope."""
-    return [
-        person["email"]
-        for personalization in personalizations(extras)
-        for role in ("to", "cc", "bcc")
-        for person in personalization.get(role) or ()
-        if isinstance(person, dict) and "email" in person
-    ]
+    people = [p for item in items for role in ("to", "cc", "bcc") for p in item.get(role) or ()]
+    if not all(isinstance(person, dict) and "email" in person for person in people):
+        raise ValueError('Give each recipient of a personalization as {"email": ...}.')
+    return [person["email"] for person in people]
 
 
 def personalizations(extras: dict[str, Any]) -> list[dict[str, Any]]:
@@ -101,15 +107,15 @@ def _added_by(kind: type) -> frozenset[str]:
     return frozenset(name for name in names if not name.startswith("__"))
 
 
-def _may_read_anything(transport: str) -> bool:
-    """False if the transport sends with Django's, Anymail's or our code, whose needs we know."""
+def _unknown_backends(transport: str) -> list[str]:
+    """Those that may read anything. Of Django's, Anymail's and our code we know the needs."""
     conf = get_conf().transports.get(transport) or TransportConf()
     mailers = getattr(settings, "MAILERS", None) or {}
     if conf.backend or conf.options:
         paths = [conf.backend]
     else:
         paths = [m.get("BACKEND") for alias, m in mailers.items() if conf.mailer in ("", alias)]
-    return not all(map(_is_known_backend, filter(None, paths)))
+    return [path for path in paths if path and not _is_known_backend(path)]
 
 
 def _is_known_backend(path: str) -> bool:
@@ -119,6 +125,22 @@ def _is_known_backend(path: str) -> bool:
         return False  # perhaps only the worker has it
     methods = filter(None, (getattr(backend, name, None) for name in _READING_METHODS))
     return all(method.__module__.partition(".")[0] in _KNOWN_PACKAGES for method in methods)
+
+
+@lru_cache(maxsize=32)
+def _seen_to_read(path: str) -> frozenset[str]:
+    """The attributes that a backend's source reads from a message.
+
+    Missing one in the worker is too late: nobody knows whether the backend had sent by then.
+    """
+    names: set[str] = set()
+    with suppress(ImportError, AttributeError):
+        for base in import_string(path).__mro__:
+            if base.__module__.partition(".")[0] not in _KNOWN_PACKAGES:
+                with suppress(OSError, TypeError):  # it has no source
+                    source = inspect.getsource(sys.modules[base.__module__])
+                    names.update(_READ_OF_MESSAGE.findall(source))
+    return frozenset(names)
 
 
 def _exact_copy(message: EmailMessage, name: str) -> Any:

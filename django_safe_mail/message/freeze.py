@@ -16,7 +16,7 @@ from django.utils.functional import Promise
 from ..exceptions import MessageTooLarge
 from ..tracing import current_trace
 from .addresses import encodable, envelope_address
-from .extras import freeze_extras, personalized_addresses
+from .extras import freeze_extras, personalizations, personalized_addresses
 from .frozen import Attachment, Fields, FrozenMessage
 from .part_offsets import PartFinder, as_bytes, read_part
 from .render import flatten, render
@@ -40,7 +40,9 @@ def freeze(
             raise ValueError(f"The message's {name!r} must be a list of addresses, not a string.")
     sender = envelope_address(original.from_email) if original.from_email else ""
     extras, unstored = freeze_extras(original, transport)
-    recipients = envelope([*original.recipients(), *personalized_addresses(extras)])
+    recipients = envelope(
+        [*original.recipients(), *personalized_addresses(personalizations(extras))]
+    )
     if not recipients:
         raise ValueError("The message has no recipients.")
     _check_size(_least_size(original), max_size)

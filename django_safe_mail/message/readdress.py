@@ -3,10 +3,12 @@
 import email.policy
 import re
 from collections.abc import Callable
+from email.utils import getaddresses
 from typing import Any
 
 from ..text import addresses_in
 from .addresses import canonical
+from .extras import personalizations, personalized_addresses
 from .frozen import Fields, FrozenMessage
 from .part_offsets import PartOffsets
 
@@ -18,7 +20,10 @@ _MOST_NAMED = 100
 _MAY_NAME_RECIPIENTS = re.compile(r"(resent-)?(to|cc|bcc)|x-.*", re.IGNORECASE)
 _HEADER_LINES = re.compile(rb".+\n(?:[ \t].*\n)*")
 _BY_RECIPIENT = ("merge_data", "merge_metadata", "merge_headers")
-_ONLY_DATA = {*_BY_RECIPIENT, "envelope_sender", "merge_global_data", "metadata", "tags"}
+_ONLY_DATA = {
+    *(*_BY_RECIPIENT, "envelope_sender", "merge_global_data", "metadata", "tags"),
+    *("custom_args", "dynamic_template_data", "reply_to_list", "substitutions"),  # SendGrid's
+}
 
 Allows = Callable[[str], bool]
 
@@ -26,7 +31,7 @@ Allows = Callable[[str], bool]
 def readdress(message: FrozenMessage, allows: Allows, stand_in: str) -> FrozenMessage:
     """`stand_in` takes the place of those who are not allowed. The body stays byte for byte.
 
-    To, Cc and Bcc keep their addresses: a transport narrows these to the envelope by itself.
+    To, Cc, Bcc and personalizations keep their addresses: transports narrow these to the envelope.
     """
     fields = message.fields
     end_of_head = message.raw.find(b"\r\n\r\n") + 2
@@ -51,6 +56,25 @@ def readdress(message: FrozenMessage, allows: Allows, stand_in: str) -> FrozenMe
         fields._replace(to=to, headers=headers, extras=extras), len(head) - end_of_head
     )
     return FrozenMessage(head + message.raw[end_of_head:], fields)
+
+
+def allowed_only(attributes: dict[str, Any], allows: Allows) -> dict[str, Any]:
+    """New values for whichever of a message's attributes can name recipients."""
+    narrow: dict[str, Callable[[Any, Allows], Any]] = {
+        **dict.fromkeys(("to", "cc", "bcc"), _safe_addresses),
+        "extra_headers": _safe_headers,
+        "esp_extra": _pruned,
+    }
+    return {
+        name: narrow[name](value, allows)
+        for name, value in attributes.items()
+        if name in narrow and isinstance(value, list | tuple | dict)
+    }
+
+
+def _safe_addresses(given: list[Any], allows: Allows) -> list[Any]:
+    """Anymail takes several addresses in one string."""
+    return [item for item in given if all(allows(a) for _, a in getaddresses([str(item)]))]
 
 
 def _hides_recipients(lines: bytes, listed: set[str], allows: Allows) -> bool:
@@ -85,7 +109,17 @@ def _safe_extras(extras: dict[str, Any], allows: Allows, stand_in: str) -> dict[
                 safe[name].setdefault(stand_in, others[0])
     if per_recipient := safe.get("merge_headers"):
         safe["merge_headers"] = {a: _safe_headers(own, allows) for a, own in per_recipient.items()}
+    if given := personalizations(extras):
+        safe["personalizations"] = given + _personalization_for(stand_in, given, allows)
     return safe
+
+
+def _personalization_for(stand_in: str, given: list[dict[str, Any]], allows: Allows) -> list[Any]:
+    """SendGrid would ignore a stand-in that is only in `to`."""
+    if not stand_in or canonical(stand_in) in map(canonical, personalized_addresses(given)):
+        return []
+    others = [item for item in given if not all(map(allows, personalized_addresses([item])))]
+    return [(others or given)[0] | {"to": [{"email": stand_in}], "cc": [], "bcc": []}]
 
 
 def _pruned(options: dict[str, Any], allows: Allows) -> dict[str, Any]:

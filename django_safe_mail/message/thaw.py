@@ -64,7 +64,7 @@ class ThawedMessage(EmailMessage):
     def keep_only(self, envelope: Collection[str]) -> None:
         """Address it to just these, as after a partial send or the caller's own `recipients()`."""
         wanted = {address.lower() for address in envelope}
-        named = [*self.recipients(), *personalized_addresses(vars(self))]
+        named = [*self.recipients(), *personalized_addresses(personalizations(vars(self)))]
         listed = {envelope_address(address).lower() for address in named}
         if listed == wanted:
             return
@@ -83,6 +83,7 @@ class ThawedMessage(EmailMessage):
     def _keep_personalizations(self, wanted: set[str]) -> None:
         if not (items := personalizations(vars(self))):
             return
+        kept = []
         for item in items:
             for role in item.keys() & {"to", "cc", "bcc"}:
                 item[role] = [
@@ -90,11 +91,15 @@ class ThawedMessage(EmailMessage):
                     for person in item[role] or ()
                     if envelope_address(person["email"]).lower() in wanted
                 ]
-            if not item.get("to") and (item.get("cc") or item.get("bcc")):
-                raise ValueError("A personalization cannot go to its Cc or Bcc alone.")
-        self.personalizations = [item for item in items if item.get("to")]
-        if not self.personalizations:
-            del self.personalizations
+            if item.get("to"):
+                kept.append(item)
+            elif item.get("cc"):
+                kept.append(item | {"to": item["cc"], "cc": []})
+            else:
+                kept += [item | {"to": [person], "bcc": []} for person in item.get("bcc", ())]
+        if not kept:  # without any, SendGrid would mail `to`, which a direct send ignores
+            raise ValueError("None of its personalizations has a recipient left.")
+        self.personalizations = kept
 
     @property
     def is_altered(self) -> bool:

@@ -8,13 +8,17 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 from ..conf import get_conf
+from ..exceptions import DeliveryRefused
 from ..message.addresses import canonical, envelope_address
 from ..message.credentials import carries_credential
-from ..message.readdress import readdress
+from ..message.readdress import allowed_only, readdress
 from ..message.thaw import ThawedMessage
 from .types import Answer, Handoff, Outcome, Verdict
+
+_NOBODY_LEFT = "The staging guard allows none of the recipients that the backend chose."
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,30 @@ def guarded(send: Callable[[Handoff], Outcome], handoff: Handoff) -> Outcome:
     outcome = send(guarded_handoff)
     outcome.answers |= dict.fromkeys(left_out, Answer(Verdict.PERMANENT, reason))
     return outcome
+
+
+def guarded_payload(build: Callable[[Any, dict[str, Any]], Any]) -> Callable[..., Any]:
+    """Anymail's `SEND_DEFAULTS` and `pre_send` receivers add recipients after `guarded`."""
+
+    def build_guarded(message: Any, defaults: dict[str, Any]) -> Any:
+        if guard := current_guard():
+            defaults = defaults | allowed_only(defaults, guard.allows)
+            for name, value in allowed_only(vars(message), guard.allows).items():
+                setattr(message, name, value)
+            if not message.recipients():
+                raise DeliveryRefused(_NOBODY_LEFT)
+        return build(message, defaults)
+
+    return build_guarded
+
+
+def guarded_envelope(addresses: tuple[str, ...], *, is_first: bool) -> tuple[str, ...]:
+    """For the envelope that a subclass of the SMTP backend chose, after `guarded`."""
+    if not addresses or (guard := current_guard()) is None:
+        return addresses
+    if not (allowed := tuple(filter(guard.allows, addresses))) and is_first:
+        raise DeliveryRefused(_NOBODY_LEFT)
+    return allowed
 
 
 def _restrict(handoff: Handoff, guard: Guard) -> tuple[Handoff, str]:

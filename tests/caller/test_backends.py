@@ -11,6 +11,7 @@ from email.message import MIMEPart
 from email.mime.application import MIMEApplication
 from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
+from urllib.parse import parse_qs
 
 import pytest
 from cryptography import x509
@@ -29,6 +30,7 @@ from sendgrid_backend import SendgridBackend
 from django_safe_mail import block_address
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.storage import contents
+from django_safe_mail.testing.outbox import outbox_as_backend
 from tests.support import MODERN, PAT, SAM, allows_deprecated, last_report, queue_message, state
 from tests.support.apis import FakeApi
 
@@ -163,6 +165,19 @@ def test_anymails_ses_keeps_the_override_when_it_quotes_the_sender(outbox_to):
     ]
 
 
+@pytest.mark.servers
+def test_django_ses_adds_its_configuration_set_and_nothing_else(outbox_to, override, signed):
+    override(AWS_SES_CONFIGURATION_SET="tracked")
+    outbox = outbox_to(FakeApi("django_ses"), TIMEOUT=20)
+    for sent in (unusual(Wrapped), signed()):
+        sent.send()
+        outbox.deliver()
+    bodies = (parse_qs(request.body.decode()) for request in outbox.server.sends)
+    first, second = (base64.b64decode(body["RawMessage.Data"][0]) for body in bodies)
+    assert parsed(first) == after(add_header)(unusual(Wrapped))
+    assert (verifies(second), b"tracked" in second) == (True, True)
+
+
 def test_a_domain_that_needs_idna_2008_goes_through_anymail(outbox_to):
     outbox = outbox_to(FakeApi("resend"), TIMEOUT=20)
     mail = queue_message(message(to=["Pat <pat@אב1.example>"]))
@@ -288,6 +303,48 @@ def test_personalizations_do_not_reach_a_blocked_address(through):
     assert [item["to"] for item in request["personalizations"]] == [[{"email": PAT}]]
 
 
+def people(*addresses):
+    return [{"email": address} for address in addresses]
+
+
+def test_the_copies_of_a_personalization_go_without_its_blocked_recipient(through):
+    block_address(PAT)
+    blind = ["a@example.com", "b@example.com"]
+    given = [{"to": people(PAT), "cc": people(SAM)}, {"to": people(PAT), "bcc": people(*blind)}]
+    request = through(with_attributes(to=[PAT], personalizations=given), sendgrid_request)
+    sent_to = sorted(item["to"][0]["email"] for item in request["personalizations"])
+    assert (sent_to, PAT in json.dumps(request)) == ([*blind, SAM], False)
+    assert all(len(item["to"]) == 1 for item in request["personalizations"])
+
+
+def test_to_does_not_take_the_place_of_blocked_personalizations(through):
+    block_address(PAT)
+    sent = with_attributes(to=[SAM], personalizations=[{"to": people(PAT)}])
+    assert through(sent, sendgrid_request) is None
+    assert EmailAttempt.objects.get().state == "refused"
+
+
+@pytest.mark.parametrize("to", [[PAT], [PAT, "a@corp.example", "b@corp.example"]])
+@pytest.mark.parametrize("redirect_to", ["", "qa@corp.example"])
+def test_personalizations_stay_apart_under_the_staging_guard(through, configure, to, redirect_to):
+    configure(ALLOW_ONLY=["corp.example"], REDIRECT_TO=redirect_to)
+    expected = {"a@corp.example": "a@corp.example", "b@corp.example": "b@corp.example"}
+    given = [{"to": people(a), "dynamic_template_data": {"for": a}} for a in [*expected, PAT]]
+    sent = with_attributes(to=to, personalizations=given, template_id="d-1")
+    sent.custom_args = {"by": SAM}
+    got = through(sent, sendgrid_request)["personalizations"]
+    expected |= {redirect_to: PAT} if redirect_to else {}
+    assert sorted((item["to"][0]["email"], item["dynamic_template_data"]) for item in got) == [
+        (address, {"for": filled_for}) for address, filled_for in expected.items()
+    ]
+    assert all(len(item["to"]) == 1 and item["custom_args"] == {"by": SAM} for item in got)
+
+
+def test_a_personalization_cannot_hide_a_recipient_from_the_envelope(through):
+    with pytest.raises(ValueError, match="each recipient of a personalization"):
+        with_attributes(personalizations=[{"to": [SAM]}]).send()
+
+
 @pytest.mark.parametrize("kind", [EmailMessage, Private])
 def test_personalization_objects_fail_in_the_call(through, kind):
     (personalization := Personalization()).add_to(To(PAT))
@@ -301,6 +358,23 @@ def test_personalization_objects_fail_in_the_call(through, kind):
 def test_what_cannot_reach_the_backend_unchanged_fails_in_the_call(through, name, value):
     with pytest.raises(ValueError, match=name):
         with_attributes(**{name: value}).send()
+
+
+class Auditing(Recording):
+    def send_messages(self, messages):
+        for msg in messages:
+            msg.audited = True
+            self.seen.append((msg.customer, getattr(msg, "_invoice", None)))
+        return len(messages)
+
+
+@pytest.mark.parametrize("name", ["customer", "_invoice"])
+def test_a_subclass_attribute_that_the_backends_source_reads_fails_in_the_call(db, override, name):
+    transports = {"default": {"BACKEND": f"{__name__}.Auditing"}}
+    override(**outbox_as_backend(), SAFE_MAIL={"TRANSPORTS": transports})
+    with pytest.raises(ValueError, match=f"{name}' cannot be stored"):
+        with_attributes(Private, **{name: object()}).send()
+    assert with_attributes(Private, request=object(), audited=object()).send() == 1
 
 
 def test_a_subclass_attribute_that_is_not_stored_never_passes_for_unset(through):
