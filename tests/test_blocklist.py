@@ -49,6 +49,12 @@ def test_queued_mail_goes_to_everyone_else(request, outbox):
     assert "block list. Asked us to stop." in own.recipients[0].reply
 
 
+@pytest.mark.parametrize("pasted", [f"{PAT}.", '"pat"@example.com'])
+def test_another_spelling_blocks_the_same_recipient(smtp, pasted):
+    block_address(pasted)
+    assert purposes_that_arrive(smtp) == set()
+
+
 def test_an_entry_can_be_for_some_purposes_and_for_a_time(smtp):
     block_address(PAT, purposes=["News", "invoice"], until=timezone.now() + timedelta(hours=1))
     assert purposes_that_arrive(smtp) == {"digest"}
@@ -62,6 +68,8 @@ def test_an_entry_can_be_for_some_purposes_and_for_a_time(smtp):
         ("pat", {}, "not an email address"),
         (f"{PAT}, {SAM}", {}, "not an email address"),
         (f"<{PAT}>, <{SAM}>", {}, "not an email address"),
+        (f"'{PAT}'", {}, "not an email address"),
+        (PAT.encode(), {}, "not an email address"),
         ("*@example.com", {}, "not an email address"),
         ("pat\0@example.com", {}, "not an email address"),
         (PAT, {"purposes": "newz"}, "Did you mean 'news'"),

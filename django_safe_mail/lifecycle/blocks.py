@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from functools import partial
 
@@ -12,25 +12,27 @@ from django.db import connections, transaction
 from django.db.models import F, QuerySet
 
 from ..conf import get_conf
-from ..message.addresses import canonical
+from ..message.addresses import canonical, envelope_address
 from ..models import BlockCause, BlockedAddress, EmailAttempt
 from ..storage import clock, databases
 from ..text import addresses_in, one_line, only_codes
 from ..transports.types import Outcome, Verdict
 
 _DIGESTS_AT_ONCE = 900  # SQLite's least limit is 999 values
-_ONE_ADDRESS = re.compile(r'(?!\*@)(?:[^\s@,;<>]+|".+")@[^\s@,;<>*]+')
+_ONE_ADDRESS = re.compile(r'(?!\*@)(?:[^\s@,;<>]+|".+")@(?:[\w-]+(?:\.[\w-]+)*|\[\S+\])')
 # A mailbox or domain that does not exist (RFC 3463, RFC 7505). One that is full may recover.
 _NO_SUCH_ADDRESS = re.compile(r"5\d\d[ -]#?5\.1\.(?:1|2|3|6|10)\b|55[013][ -](?!#?\d\.\d)")
 
 
 def read_address(given: object) -> str:
     """One address as a person typed or pasted it. Raises ValueError."""
-    text = str(given).strip(" \t\r\n,;")
+    text = str(given).strip(" \t\r\n,;.")
     address = canonical(re.sub(r"(?i)^mailto:", "", text))
     several = len(set(addresses_in(text.lower()))) > 1
     if several or not address.isprintable() or not _ONE_ADDRESS.fullmatch(address):
         raise ValueError(f"{given!r} is not an email address.")
+    with suppress(ValueError):  # as a mail's recipient is spelled, so without needless quotes
+        return envelope_address(address)
     return address
 
 
