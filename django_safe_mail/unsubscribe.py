@@ -19,10 +19,12 @@ from .storage import databases
 def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
     """Only POST changes anything, since virus scanners follow the links in a mail."""
     signed = read_token(token)
-    if done := bool(signed) and request.method == "POST":
-        assert signed is not None
-        _record(*signed)
-    context = {"valid": bool(signed), "done": done, "purpose": signed and signed[1]}
+    context: dict[str, object] = {"valid": bool(signed)}
+    if signed:
+        address, purpose = signed
+        if done := request.method == "POST":
+            _record(address, purpose)
+        context |= {"done": done, "purpose": purpose}
     page = "django_safe_mail/unsubscribe.html"
     response = render(request, page, context, status=200 if signed else 404)
     response["X-Robots-Tag"] = "noindex"

@@ -5,6 +5,7 @@ import pytest
 from django.core.mail import EmailMessage
 from django.template import Context, Template
 from django.test import Client
+from django.test.utils import override_script_prefix
 
 from django_safe_mail import erase_address, send_later
 from django_safe_mail.models import BlockedAddress
@@ -66,6 +67,15 @@ def test_the_link_hides_the_address_and_is_the_same_for_any_spelling():
     assert link("Pat <PAT@example.com>", " News ") == link()
 
 
+@pytest.mark.parametrize("script_prefix", ["/", "/mail/"], ids=["in a worker", "in a request"])
+def test_a_site_under_a_path_that_our_urls_also_have(configure, script_prefix):
+    path = link().removeprefix(SITE)
+    assert path.startswith("/mail/")
+    configure(SITE_URL=f"{SITE}/mail")
+    with override_script_prefix(script_prefix):
+        assert link() == f"{SITE}/mail{path}"
+
+
 def test_a_link_outlives_its_key_only_as_a_fallback(client, settings, override):
     path, old = link().removeprefix(SITE), settings.SECRET_KEY
     override(SECRET_KEY="another")
@@ -120,9 +130,10 @@ def test_what_is_missing_is_named(configure, override):
         link(purpose="invoice")
     with pytest.raises(ValueError, match="address"):
         link(address="")
-    configure(SITE_URL="")
-    with pytest.raises(ValueError, match="SITE_URL"):
-        queue(PAT, purpose="news")
+    for site_url in ("", "http://localhost:8000"):
+        configure(SITE_URL=site_url)
+        with pytest.raises(ValueError, match="SITE_URL"):
+            queue(PAT, purpose="news")
     override(ROOT_URLCONF=__name__)
     with pytest.raises(ValueError, match=r"django_safe_mail\.urls"):
         link()

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 from django.core.mail import EmailMessage
-from django.urls import NoReverseMatch, reverse
+from django.urls import NoReverseMatch, get_script_prefix, reverse
 from django.utils.crypto import salted_hmac
 from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
 
@@ -34,8 +34,8 @@ def unsubscribe_url(address: str, purpose: str) -> str:
         raise ValueError(
             'An unsubscribe link (RFC 8058) needs SAFE_MAIL["SITE_URL"], as "https://shop.example".'
         )
-    # Under a script prefix, the path has SITE_URL's own path in it already.
-    prefix = "" if path.startswith(f"{site.path}/") else site.path
+    # For a site under a path, `reverse()` adds that path in a request, but not in a worker.
+    prefix = site.path if get_script_prefix() == "/" else ""
     return f"{site.scheme}://{site.netloc}{prefix}{path}"
 
 
@@ -49,10 +49,9 @@ def with_unsubscribe_headers(message: EmailMessage, purpose: str) -> EmailMessag
     recipients = {envelope_address(address).lower() for address in message.recipients()}
     if given & {"list-unsubscribe", "list-unsubscribe-post"} or len(recipients) != 1:
         return message
-    ours = {
-        "List-Unsubscribe": f"<{unsubscribe_url(recipients.pop(), purpose)}>",
-        "List-Unsubscribe-Post": "List-Unsubscribe=One-Click",
-    }
+    if not (url := unsubscribe_url(recipients.pop(), purpose)).startswith("https://"):
+        raise ValueError('Marketing mail needs an https:// SAFE_MAIL["SITE_URL"] (RFC 8058).')
+    ours = {"List-Unsubscribe": f"<{url}>", "List-Unsubscribe-Post": "List-Unsubscribe=One-Click"}
     # The caller may use the same message, or the same dict of headers, for the next recipient.
     linked = copy.copy(message)
     linked.extra_headers = {**message.extra_headers, **ours}
@@ -77,8 +76,8 @@ def read_token(token: str) -> tuple[str, str] | None:
 def _make_token(address: str, purpose: str) -> str:
     """Signed and encrypted, since links end up in access logs, and Django can only sign.
 
-    As in SIV mode, the signature is also the nonce. So a link is the same each time, and a
-    key still sees a repeated message as the same message.
+    As in SIV mode (RFC 5297), the signature is also the nonce. So a link is the same each time,
+    and a message that is queued twice under one `key` does not count as changed.
     """
     plain = f"{address}\n{purpose}".encode()
     tag = _tag(plain, settings.SECRET_KEY)
