@@ -118,10 +118,12 @@ class Mailbox(Provider):
         )
         if account.use_tls:
             client.starttls(context)
-        if account.password or not self._conf.oauth2_token:
-            client.login(account.username, account.password)
-        else:
+        if self._conf.oauth2_token and not account.password:
             client.oauth2_login(account.username, access_token(self._conf.oauth2_token))
+        elif (account.username + account.password).isascii():
+            client.login(account.username, account.password)
+        else:  # LOGIN takes only ASCII
+            client.plain_login(account.username, account.password)
         return client
 
     def _failure(self, error: Exception) -> LookupFailed:

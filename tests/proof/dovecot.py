@@ -10,6 +10,7 @@ from tests.support import wait_for
 from .programs import find_program, free_port, open_folder
 
 PASSWORD, TOKEN = "battery staple", "fresh-token"
+NON_ASCII_LOGIN = {"USERNAME": "joerg", "PASSWORD": "Grüße"}
 
 # The first passdb takes any XOAUTH2 token for a password, so no OAuth2 server is needed.
 _CONFIG = """
@@ -82,7 +83,9 @@ class Dovecot(ExitStack):
         places = {"folder": folder, "postfix": self._postfix.folder}
         config = _CONFIG.format(**ports, **places, owner=pwd.getpwnam("nobody"), token=TOKEN)
         (folder / "config").write_text(config)
-        (folder / "users").write_text(f"archive:{{PLAIN}}{PASSWORD}\n")
+        users = [("archive", PASSWORD), NON_ASCII_LOGIN.values()]
+        lines = (f"{name}:{{PLAIN}}{password}\n" for name, password in users)
+        (folder / "users").write_text("".join(lines), encoding="utf-8")
         (folder / "log").touch()
         self.callback(lambda: print(self.log))  # pytest shows it if the test fails
         program = find_program("dovecot", "/usr/sbin")

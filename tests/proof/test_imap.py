@@ -17,7 +17,7 @@ from tests.support.project import Project
 from tests.worker.support import backlog, states
 from tests.worker.test_crashes import Kept
 
-from .dovecot import TOKEN, Dovecot
+from .dovecot import NON_ASCII_LOGIN, TOKEN, Dovecot
 from .postfix import Postfix
 
 pytestmark = pytest.mark.servers
@@ -145,6 +145,12 @@ def test_a_wrong_password_settles_nothing_and_is_not_stored(outbox_with, postfix
     assert (state(mail), detail["result"]) == ("uncertain", "failed")
     assert "Authentication failed" in detail["reply"]
     assert "wrong-password" not in detail["reply"]
+
+
+def test_a_password_need_not_be_ascii(outbox_with):
+    outbox_with(**NON_ASCII_LOGIN)
+    call_command("email_test", PAT, stdout=(output := StringIO()))
+    assert "The folder 'INBOX' opens." in output.getvalue()
 
 
 def test_one_token_logs_in_to_smtp_and_imap(outbox_to, certificate, enter):
