@@ -23,7 +23,7 @@ class MailerSend(Provider):
     # Anymail says "unknown" for a bulk send, which MailerSend has taken and will work through.
     statuses = {**Provider.statuses, "unknown": Verdict.ACCEPTED}
     hard_bounce = ("type", ["activity.hard_bounced"])
-    lookup_interval = 1.0
+    lookup_interval = 6.0  # it allows 10 searches a minute
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
