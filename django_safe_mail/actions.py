@@ -9,7 +9,7 @@ from django.db import transaction
 
 from . import values
 from .exceptions import DecisionRefused
-from .lifecycle import decisions
+from .lifecycle import decisions, keys
 from .lifecycle.changes import Change
 from .models import EmailAttempt
 from .models.attempt import UNSENT_STATES, WAITING_STATES
@@ -50,9 +50,8 @@ def _cancel_in(database: str, key: str, by: object, note: str, result: Cancellat
     # Workers pass over locked mail, so this one statement stops the flow. It leaves out mail that
     # is being sent, whose outcome would have to wait for the caller's commit.
     len(decisions.lock(table.filter(key=key, state__in=WAITING_STATES)).values_list("version"))
-    under_key = table.filter(key=key).exclude(state__in=UNSENT_STATES).order_by("pk")
-    # MySQL compares without regard to case.
-    ids = [pk for pk, its_key in under_key.values_list("pk", "key") if its_key == key]
+    states = keys.states_under(key, database)
+    ids = [pk for pk, state in states.items() if state not in UNSENT_STATES]
     for mails in in_batches(database, ids):
         made = decisions.cancel.apply(mails, by=by, note=note).made
         changes = {change.attempt.pk: change for change in made}

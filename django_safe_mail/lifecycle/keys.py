@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.db import IntegrityError, connections, transaction
 
-from ..models import UsedKey
+from ..models import EmailAttempt, UsedKey
 from ..storage import sql
 
 _AT_ONCE = 500
@@ -27,6 +27,13 @@ def digest(key: str, scope: Iterable[str]) -> str:
 
 def digest_for(key: str, addresses: Iterable[str]) -> str:
     return digest(key, sorted(address.lower() for address in addresses))
+
+
+def states_under(key: str, database: str) -> dict[UUID, str]:
+    """The state of each mail that has exactly this key, in the order of their ids."""
+    mails = EmailAttempt.objects.using(database).filter(key=key).order_by("pk")
+    # MySQL compares without regard to case or accents.
+    return {pk: state for pk, state, its in mails.values_list("pk", "state", "key") if its == key}
 
 
 def reserve(database: str, wanted: Sequence[Key]) -> dict[str, Key]:

@@ -112,12 +112,22 @@ def test_status_prints_one_mails_history(smtp):
 
 def test_status_summarises_a_big_mailing(smtp):
     EmailAttemptFactory.create_batch(20, key="news")
+    EmailAttemptFactory(key="Néws")  # MySQL takes it for the same
     assert len(json.loads(run("email_status", "news", "--json")[1])) == 20
     EmailAttemptFactory(key="news", state="sent")
     lines = run("email_status", "news")[1].splitlines()
     assert [line.split() for line in lines[2:]] == [["queued", "20"], ["sent", "1"]]
     figures = json.loads(run("email_status", "news", "--json")[1])
     assert figures == {"total": 21, "states": {"queued": 20, "sent": 1}}
+
+
+def test_status_names_the_transport_that_made_each_try(smtp, configure):
+    backup = smtp.server.transport() | {"LIVE_IN_TESTS": True}
+    down = backup | {"OPTIONS": backup["OPTIONS"] | {"use_tls": True}, "FALLBACK": "backup"}
+    configure(TRANSPORTS={"default": down, "backup": backup})
+    mail = queue()
+    smtp.deliver()
+    assert "transport=backup verdict=accepted" in run("email_status", str(mail.pk))[1]
 
 
 def test_status_says_that_the_staging_guard_is_on(smtp, configure):

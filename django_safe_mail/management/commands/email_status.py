@@ -3,21 +3,25 @@ from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 from django.core.serializers.json import DjangoJSONEncoder
-from django.db.models import Count, QuerySet
 
+from ...lifecycle.keys import states_under
 from ...models import EmailAttempt, State
 from ...recovery.status import DAYS, OutboxStatus, TransportStatus, get_status
 from ...recovery.troubles import find_troubles
-from ...storage.databases import all_databases, find
+from ...storage.databases import all_databases, find, find_all
 from ...text import one_line, reply_code
 from ...transports.staging import current_guard
 
 _MOST_HISTORIES = 20
-_IMPERSONAL = ("verdict", "phase", "timings", "result", "fate", "content_differed", "successor")
+_IMPERSONAL = (
+    *("transport", "moved_to", "verdict", "phase", "timings"),
+    *("result", "fate", "content_differed", "successor"),
+)
 
 
 class Command(BaseCommand):
@@ -45,16 +49,18 @@ class Command(BaseCommand):
         if attempt := find(id_or_key):
             mails = [attempt]
         else:
-            keyed = EmailAttempt.objects.filter(key=id_or_key)
-            progress = _progress(keyed)
-            if not progress["total"]:
+            found = {
+                pk: state
+                for database in all_databases()
+                for pk, state in states_under(id_or_key, database).items()
+            }
+            if not found:
                 raise CommandError(f"No mail has the id or key {id_or_key!r}.", returncode=2)
-            if progress["total"] > _MOST_HISTORIES:
+            if len(found) > _MOST_HISTORIES:
+                progress = _progress(Counter(found.values()))
                 self._print(progress, as_json, _summary(progress))
                 return
-            mails = [
-                mail for db in all_databases() for mail in keyed.using(db).order_by("created_at")
-            ]
+            mails = sorted(find_all(found), key=attrgetter("created_at"))
         histories = [_history(mail) for mail in mails]
         self._print(histories, as_json, [line for h in histories for line in _story(h)])
 
@@ -63,10 +69,7 @@ class Command(BaseCommand):
         self.stdout.write(text)
 
 
-def _progress(mails: QuerySet[EmailAttempt]) -> dict[str, Any]:
-    counts: Counter[str] = Counter()
-    for database in all_databases():
-        counts.update(dict(mails.using(database).values_list("state").annotate(n=Count("*"))))
+def _progress(counts: Counter[str]) -> dict[str, Any]:
     return {"total": counts.total(), "states": {s: counts[s] for s in State.values if counts[s]}}
 
 
