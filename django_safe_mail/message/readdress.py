@@ -94,7 +94,8 @@ def _safe_headers(headers: dict[str, Any], allows: Allows) -> dict[str, Any]:
     return {
         name: value
         for name, value in headers.items()
-        if not (_MAY_NAME_RECIPIENTS.fullmatch(name) and _names_others(value, allows))
+        if name == HEADER
+        or not (_MAY_NAME_RECIPIENTS.fullmatch(name) and _names_others(value, allows))
     }
 
 
