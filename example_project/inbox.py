@@ -12,8 +12,6 @@ from django.urls import include, path
 
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer
 
-from .story import STAFF
-
 smtp, api = FlakySmtpServer(), FakeProvider()
 
 _DOWN = "down"
@@ -33,7 +31,7 @@ def inbox(request: HttpRequest) -> HttpResponse:
         _switch(wanted)
         messages.success(request, f"The servers now {_SWITCHES[wanted]}.")
         return redirect("inbox")
-    context = {"switches": _SWITCHES, "current": _current, "staff": STAFF}
+    context = {"switches": _SWITCHES, "current": _current}
     inboxes = {"SMTP": smtp.inbox, "the API": api.inbox}
     return render(request, "bookings/inbox.html", {**context, "inboxes": inboxes})
 
