@@ -1,6 +1,7 @@
 """The decisions that a reviewer is offered: when each can work, and what it risks."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from django.db.models import Q
@@ -10,6 +11,7 @@ from ..conf import get_conf
 from ..lifecycle import decisions
 from ..lifecycle.history import History
 from ..logs import log_failure
+from ..message.portability import is_for_one_provider
 from ..models import EmailAttempt, EventKind, State, Status
 from ..storage import clock, origin
 from .routes import Routes, provider_can_be_asked
@@ -104,6 +106,36 @@ def _of_sending_now(mail: EmailAttempt, history: History, routes: Routes) -> Ite
         yield _("This is its last try. If it fails, the email is given up.")
 
 
+def _of_moving(mail: EmailAttempt, history: History, routes: Routes) -> Iterator[Any]:
+    for target in sorted(get_conf().transports.keys() - {mail.transport}):
+        if reason := _against_target(target, routes, mail, history):
+            yield _("%(reason)s It will be skipped if you choose that.") % {"reason": reason}
+        elif (fields := history.message_fields(mail)) and is_for_one_provider(fields):
+            yield _(
+                "It uses a provider’s template or options. It will arrive as written only if "
+                "“%(name)s” is the same provider, and has them too."
+            ) % {"name": target}
+
+
+def _against_target(target: str, routes: Routes, mail: EmailAttempt, history: History) -> Any:
+    fields = history.message_fields(mail)
+    if routes.is_smtp(target):
+        if fields and is_for_one_provider(fields):
+            return _("“%(name)s” would leave out its provider’s template or options.") % {
+                "name": target
+            }
+    elif mail.accepted_at:
+        return _("“%(name)s” cannot send it to only the remaining recipients.") % {"name": target}
+    elif fields and fields.sealed:
+        return _("“%(name)s” would not keep it signed or encrypted.") % {"name": target}
+    return None
+
+
+def moving_to(target: str, routes: Routes) -> Choice:
+    check = partial(_against_target, target, routes)
+    return CHOICES["move"]._replace(decision=decisions.move_to(target, check))
+
+
 _NOT_RESENT = Q(has_content=True, successor__isnull=True)
 
 CHOICES = {
@@ -144,11 +176,9 @@ CHOICES = {
     "move": Choice(
         decisions.move_to(""),  # the confirmation asks for the name
         _("Move to transport"),
-        _(
-            "This cannot cause a second copy. An email that uses a provider’s template, or is "
-            "signed, may not arrive as written by another transport."
-        ),
+        _("This cannot cause a second copy. Its retries start afresh."),
         _against_moving,
+        _of_moving,
     ),
     "cancel": Choice(
         decisions.cancel,

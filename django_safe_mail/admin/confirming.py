@@ -35,8 +35,8 @@ Results = Counter[str | None]
 """How many mails were skipped for each reason, and under None how many were not."""
 
 
-def token(mail: EmailAttempt, history: History) -> str:
-    return f"{mail.pk.hex}.{history.view(mail)}"
+def token(mail: EmailAttempt, view: str) -> str:
+    return f"{mail.pk.hex}.{view}"
 
 
 class _Row(NamedTuple):
@@ -71,6 +71,9 @@ class ConfirmPage(Page):
     def warnings(self, mail: EmailAttempt, history: History) -> Iterable[Any]:
         return ()
 
+    def digest(self, mail: EmailAttempt, history: History) -> str:
+        return history.view(mail)
+
     def form_context(self, mails: list[EmailAttempt]) -> dict[str, Any]:
         return {}
 
@@ -99,6 +102,9 @@ class ConfirmPage(Page):
     def post(self, request: HttpRequest, **url_arguments: Any) -> HttpResponse:
         given = self._given(request.POST)
         self.seen = _read_tokens(given)
+        if "" in self.seen.values():  # as from a page that an older release showed
+            messages.warning(request, _("Nothing has been done yet. Please confirm it again."))
+            return self._confirm(self._batches(), len(self.seen), request.POST.get("list"))
         results = self.carry_out(self._batches())
         results[self.missing()] += len(set(given.split())) - results.total()
         self._report(+results)
@@ -112,7 +118,7 @@ class ConfirmPage(Page):
         seen = self.seen.get(mail.pk)
         if seen == _TO_BE_SKIPPED:
             return self.objection(mail, history) or _("It was not part of what you confirmed.")
-        if seen and seen != history.view(mail):
+        if seen and seen != self.digest(mail, history):
             return _what_changed(mail, history)
         return self.objection(mail, history)
 
@@ -169,11 +175,11 @@ class ConfirmPage(Page):
                 if reason := self.reason_to_skip(mail, history):
                     survey.skips[reason] += 1
                     if len(survey.tokens) < MOST_AT_ONCE:
-                        survey.tokens.append(f"{mail.pk.hex}.{_TO_BE_SKIPPED}")
+                        survey.tokens.append(token(mail, _TO_BE_SKIPPED))
                 else:
                     survey.states[state_words(mail)] += 1
                     survey.warnings.update(map(str, self.warnings(mail, history)))
-                    survey.tokens.append(token(mail, history))
+                    survey.tokens.append(token(mail, self.digest(mail, history)))
                 if len(rows := survey.listed_skips if reason else survey.listed) < _MOST_LISTED:
                     rows.append(_Row(mail, label(mail), reason))
                 if survey.states.total() == MOST_AT_ONCE:

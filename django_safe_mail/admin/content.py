@@ -11,8 +11,10 @@ from django.utils.encoding import force_bytes
 from django.utils.translation import gettext as _
 
 from ..lifecycle import store
+from ..message.credentials import carries_credential
 from ..message.frozen import FrozenMessage
 from ..message.part_offsets import read_part
+from ..message.thaw import ThawedMessage
 from ..models import EmailAttempt, EventKind
 from ..storage import contents
 from ..text import one_line
@@ -30,6 +32,9 @@ class _ContentView(Page):
             raise PermissionDenied
         if (message := contents.message_of(attempt)) is None:
             raise Http404(_("Its content has been erased, or has not been built."))
+        # Mail that an older release stored may hold a reset link without being marked sensitive.
+        if carries_credential(ThawedMessage(message), message.fields.extras):
+            raise PermissionDenied
         return attempt, message
 
     def note(self, attempt: EmailAttempt, **what: Any) -> None:

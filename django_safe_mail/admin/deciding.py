@@ -11,11 +11,10 @@ from django.http import Http404, HttpRequest, HttpResponse
 
 from ..actions import wake_for
 from ..conf import get_conf
-from ..lifecycle import decisions
 from ..lifecycle.history import History
 from ..models import EmailAttempt
 from ..text import one_line
-from .choices import CHOICES
+from .choices import CHOICES, moving_to
 from .confirming import ConfirmPage, Results
 from .page import DECIDE, VIEW, admin_url
 from .routes import Routes
@@ -52,7 +51,7 @@ class DecisionPage(ConfirmPage):
         if self._is_move:
             if (target := form.get("transport", "")) not in get_conf().transports:
                 raise BadRequest("That is not a transport.")
-            self._choice = self._choice._replace(decision=decisions.move_to(target))
+            self._choice = moving_to(target, self._routes)
 
         def objection(mail: EmailAttempt, history: History) -> str | None:
             earlier = (event.detail.get("confirmation") for event in history.decisions(mail))

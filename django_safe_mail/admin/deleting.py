@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import admin
+from django.db import transaction
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from ..lifecycle import erasure
+from ..lifecycle.decisions import lock
 from ..lifecycle.history import History
 from ..models import EmailAttempt
 from .confirming import ConfirmPage, Results
@@ -35,19 +37,30 @@ class DeletePage(ConfirmPage):
             return gettext("You may not delete it.")
         return None
 
+    def digest(self, mail: EmailAttempt, history: History) -> str:
+        # A resend has not changed just because this deletion took its original first.
+        return history.view(mail, with_earlier=False)
+
     def missing(self) -> None:
         """It is gone, as was asked: after a double click, the first has deleted it."""
 
     def carry_out(self, batches: Iterable[list[EmailAttempt]]) -> Results:
         results: Results = Counter()
-        for mails in batches:
-            history = History(mails)
-            reasons = {mail: self.reason_to_skip(mail, history) for mail in mails}
-            if doomed := [mail for mail in mails if not reasons[mail]]:
-                self._model_admin.log_deletions(self.request, doomed)  # type: ignore[arg-type]
-                erasure.delete_history(doomed[0].database, [mail.pk for mail in doomed])
-            results.update(reasons.values())
+        for batch in batches:
+            table = EmailAttempt.objects.using(batch[0].database)
+            # Read again under a lock, since a colleague or a second click may be at work on it.
+            with transaction.atomic(table.db):
+                if mails := list(lock(table.filter(pk__in=[mail.pk for mail in batch]))):
+                    results.update(self._delete(mails))
         return results
+
+    def _delete(self, mails: list[EmailAttempt]) -> Iterable[str | None]:
+        history = History(mails)
+        reasons = {mail: self.reason_to_skip(mail, history) for mail in mails}
+        if doomed := [mail for mail in mails if not reasons[mail]]:
+            self._model_admin.log_deletions(self.request, doomed)  # type: ignore[arg-type]
+            erasure.delete_history(doomed[0].database, [mail.pk for mail in doomed])
+        return reasons.values()
 
 
 @admin.action(description=DeletePage.label, permissions=["delete"])

@@ -36,7 +36,7 @@ class MailPage(Page):
             "mail",
             label(mail),
             mail=mail,
-            token=token(mail, history),
+            token=token(mail, history.view(mail)),
             sensitive=sensitive,
             other_database=mail.database != home(),
             sentence=sentence(mail, history, routes),

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from email.headerregistry import HeaderRegistry
 from email.message import Message
-from html.parser import HTMLParser
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -104,8 +103,9 @@ def _disarm(html: str, images: _Images) -> str:
             return images.url(value)
         return images.in_css(value) if name == "style" else value
 
+    html = force_bytes(html, errors="replace").decode()
     clean = nh3.clean(
-        force_bytes(html, errors="replace").decode(),
+        html,
         tags=_TAGS | {"style", "tfoot"},
         clean_content_tags={"script", "title", "iframe", "noscript", "noembed", "noframes"},
         attributes={"*": _LOOKS, "a": {"href"}, "img": {"src", "alt"}},
@@ -122,11 +122,11 @@ def _page_looks(html: str) -> dict[str, str]:
     """nh3 drops <html> and <body>, on which most mail sets its background, font and direction."""
     looks: dict[str, str] = {}
 
-    class Reader(HTMLParser):
-        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-            if tag in ("html", "body"):
-                looks.update((name, value) for name, value in attrs if value and name in _LOOKS)
+    def note(tag: str, name: str, value: str) -> None:
+        if tag == "x-page":
+            looks[name] = f"{looks.get(name, '')};{value}" if name == "style" else value
 
-    for tag in re.findall(r"<(?:html|body)\s[^<>]*>", html, re.IGNORECASE)[:2]:
-        Reader().feed(tag)
+    # Under another name the parser reports them, unless they are in a comment for Outlook.
+    renamed = re.sub(r"<(?:html|body)(?=\s)", "<x-page", html, flags=re.IGNORECASE)
+    nh3.clean(renamed, tags={"x-page"}, attributes={"*": _LOOKS}, attribute_filter=note)
     return looks

@@ -8,6 +8,7 @@ from ..logs import log_failure
 from ..models import EmailAttempt
 from ..models.breaker import Breaker
 from ..recovery.provider_checks import can_ask_about
+from ..transports.factory import make_transport
 from ..worker import transport_state
 
 
@@ -24,6 +25,7 @@ class Routes:
 
     def __init__(self) -> None:
         self._state = cache(transport_state.read)
+        self.is_smtp = cache(_is_smtp)
 
     def way_out(self, mail: EmailAttempt) -> WayOut:
         own = self._state(mail.transport)
@@ -35,6 +37,14 @@ class Routes:
             if not state.hold_on(mail.sender):
                 return WayOut(route.name, own.hold_on(mail.sender), False)
         return WayOut("", own.hold_on(mail.sender), own.paused)
+
+
+def _is_smtp(name: str) -> bool:
+    try:
+        return make_transport(get_conf().transports[name]).has_envelope
+    except Exception as error:  # one broken backend must not keep mail from moving to another
+        log_failure(f"Setting up the transport {name!r}", error)
+        return False
 
 
 def provider_can_be_asked(mail: EmailAttempt) -> bool:

@@ -136,10 +136,6 @@ def _move(transport: str, attempt: EmailAttempt) -> Change:
     return made.noting(moved_from=attempt.transport, moved_to=transport)
 
 
-def _against_moving(transport: str, attempt: EmailAttempt, history: History) -> str | None:
-    return _("It is on that transport already.") if attempt.transport == transport else None
-
-
 def _against_resend(attempt: EmailAttempt, history: History) -> str | None:
     # A mail can be resent once. If that resend was cancelled, it may be resent itself, or its
     # recipients could never be reached.
@@ -163,8 +159,13 @@ def _against_hurrying(attempt: EmailAttempt, history: History) -> str | None:
     return _against_closing(attempt, history)
 
 
-def move_to(transport: str) -> Decision:
-    return Decision([State.QUEUED], partial(_move, transport), partial(_against_moving, transport))
+def move_to(transport: str, check: Check = lambda attempt, history: None) -> Decision:
+    def against(attempt: EmailAttempt, history: History) -> str | None:
+        if attempt.transport == transport:
+            return _("It is on that transport already.")
+        return check(attempt, history)
+
+    return Decision([State.QUEUED], partial(_move, transport), against)
 
 
 mark_sent = Decision([State.UNCERTAIN], _mark_sent)

@@ -1,13 +1,17 @@
 """What a decision needs to know beyond a mail's own row, read for a whole batch at once."""
 
 import hashlib
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from uuid import UUID
 
+from ..message.frozen import Fields, FrozenMessage
 from ..models import EmailAttempt, Event, EventKind, State, Status
 from ..models.attempt import UNSENT_STATES, WAITING_STATES
+from ..storage import contents
 from . import keys
 from .evidence import reached
 
@@ -63,14 +67,18 @@ class History:
     def is_in_chain(self, attempt_id: UUID, mail: EmailAttempt) -> bool:
         return any(each.pk == attempt_id for each in [mail, *self.earlier(mail)])
 
-    def view(self, mail: EmailAttempt) -> str:
+    def message_fields(self, mail: EmailAttempt) -> Fields | None:
+        """None if it is erased, damaged or not built yet."""
+        return self._message_fields.get(mail.pk)
+
+    def view(self, mail: EmailAttempt, *, with_earlier: bool = True) -> str:
         """A digest of what a decision on this mail rests on.
 
         Not its version: a fruitless look-up or one more deferred try changes nobody's mind.
         """
         results = [
             (r.address, str(r.status), r.bounced)
-            for each in [mail, *self.earlier(mail)]
+            for each in [mail, *(self.earlier(mail) if with_earlier else ())]
             for r in each.recipients
             if r.status != Status.WAITING
         ]
@@ -81,7 +89,8 @@ class History:
     @cached_property
     def _events(self) -> dict[UUID, list[Event]]:
         events = Event.objects.using(self._database).filter(
-            attempt__in=[mail.pk for mail in self._mails], kind__in=[*_DECISIONS, EventKind.LEFT_OUT]
+            attempt__in=[mail.pk for mail in self._mails],
+            kind__in=[*_DECISIONS, EventKind.LEFT_OUT],
         )
         found = defaultdict(list)
         for event in sorted(events, key=lambda event: event.pk):
@@ -95,6 +104,14 @@ class History:
         while ids := [mail.resend_of_id for mail in generation if mail.resend_of_id]:
             generation = list(EmailAttempt.objects.using(self._database).filter(pk__in=ids))
             found |= {mail.pk: mail for mail in generation}
+        return found
+
+    @cached_property
+    def _message_fields(self) -> dict[UUID, Fields]:
+        found = {}
+        for mail, packed in itertools.chain.from_iterable(contents.load_in_groups(self._mails)):
+            with suppress(ValueError):
+                found[mail.pk] = FrozenMessage.unpack(packed, mail.sha256).fields
         return found
 
     @cached_property

@@ -1,6 +1,6 @@
 """A resend is a new mail with the same content, for those who are not known to have it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from uuid import UUID
 
 from django.utils.translation import gettext as _
@@ -19,7 +19,6 @@ _INHERITED = (
     *("about_type", "about_id", "about_database"),
     *("subject", "sender", "message_id", "attachments", "format_version", "size", "sha256"),
 )
-_BYTES_AT_ONCE = 8 * 2**20
 _KEY_IS_TAKEN = gettext_lazy("Another email with its key has taken its place.")
 
 
@@ -67,9 +66,8 @@ def add_successors(changes: Sequence[Change], history: History) -> dict[UUID, st
         if (holder := holders[key.digest]) != key
         and not history.is_in_chain(holder.attempt_id, original)
     }
-    for originals in _by_size([mail for mail in successors if mail.pk not in refusals]):
-        packed = contents.load(database, [mail.pk for mail in originals])
-        drafts = [creation.Draft(successors[mail], packed[mail.pk]) for mail in originals]
+    for group in contents.load_in_groups([mail for mail in successors if mail.pk not in refusals]):
+        drafts = [creation.Draft(successors[mail], packed) for mail, packed in group]
         creation.admit(database, drafts)
     return refusals
 
@@ -87,14 +85,3 @@ def _successor(resent: Change, history: History) -> EmailAttempt:
         due_at=now,
         expires_at=creation.expiry(now, original.purpose),
     )
-
-
-def _by_size(mails: list[EmailAttempt]) -> Iterator[list[EmailAttempt]]:
-    group: list[EmailAttempt] = []
-    size = 0
-    for mail in mails:
-        group.append(mail)
-        size += mail.size
-        if size >= _BYTES_AT_ONCE or mail is mails[-1]:
-            yield group
-            group, size = [], 0

@@ -1,6 +1,6 @@
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from uuid import UUID
 
@@ -12,6 +12,7 @@ from . import sql
 
 _SLICE = 256 * 1024
 _COMPRESSED_UP_TO = 100 * 1024
+_BYTES_AT_ONCE = 8 * 2**20
 
 
 def save(database: str, packed_by_id: Iterable[tuple[UUID, bytes]]) -> None:
@@ -48,6 +49,19 @@ def load(database: str, ids: Sequence[UUID]) -> dict[UUID, bytes]:
     ):
         slices[attempt_id].append(data)
     return {attempt_id: _join(slices.pop(attempt_id, ())) for attempt_id in ids}
+
+
+def load_in_groups(mails: Sequence[EmailAttempt]) -> Iterator[list[tuple[EmailAttempt, bytes]]]:
+    """Mails of one database with their content, as many at a time as fit in a little memory."""
+    group: list[EmailAttempt] = []
+    size = 0
+    for mail in mails:
+        group.append(mail)
+        size += mail.size
+        if size >= _BYTES_AT_ONCE or mail is mails[-1]:
+            packed = load(mail.database, [each.pk for each in group])
+            yield [(each, packed[each.pk]) for each in group]
+            group, size = [], 0
 
 
 def load_one(attempt: EmailAttempt) -> bytes:

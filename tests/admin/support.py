@@ -8,7 +8,10 @@ from django.core.mail import EmailMultiAlternatives, send_mass_mail
 from django.urls import reverse
 
 from django_safe_mail import mail_options
+from django_safe_mail.admin.confirming import token
 from django_safe_mail.lifecycle import evidence, handoffs, store
+from django_safe_mail.lifecycle.history import History
+from django_safe_mail.models import EmailAttempt
 from django_safe_mail.transports.types import Evidence
 from tests.support import MODERN, PAT, fresh
 
@@ -47,8 +50,18 @@ def buttons(client, mail):
 
 def decide(client, name, *mails, **fields):
     """Confirm a decision, and return the report."""
-    ids = " ".join(mail.pk.hex for mail in mails)
-    return report(client.post(url("decide", name), {"mails": ids, **fields}, follow=True))
+    form = {"mails": tokens(*mails), **fields}
+    return report(client.post(url("decide", name), form, follow=True))
+
+
+def tokens(*mails):
+    """What a confirmation would carry if it were opened now."""
+    current = [EmailAttempt.objects.using(m.database).filter(pk=m.pk).first() or m for m in mails]
+    return " ".join(token(mail, History([mail]).view(mail)) for mail in current)
+
+
+def delete(client, mail):
+    return confirm(client, client.get(url("delete", mail.pk)))
 
 
 def confirm(client, confirmation, **fields):

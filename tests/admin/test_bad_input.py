@@ -8,7 +8,7 @@ from django_safe_mail.transports.types import Answer, Fate, Outcome, Verdict
 from django_safe_mail.worker import breaker, transport_state
 from tests.support import events, state
 
-from .support import decide, end_try, hear, report, select, url
+from .support import decide, end_try, hear, report, select, tokens, url
 
 MARKUP = "\"'><script>x()</script>"
 
@@ -88,6 +88,6 @@ def test_a_forged_selection_is_turned_away(make, reviewer):
 
 def test_a_forged_confirmation_leads_nowhere_else(make, reviewer):
     mail = make()
-    form = {"mails": mail.pk, "note": "a\x00" * 5000, "list": "//example.com/\r\n"}
+    form = {"mails": tokens(mail), "note": "a\x00" * 5000, "list": "//example.com/\r\n"}
     assert reviewer.post(url("decide", "cancel"), form).url.startswith(url("changelist") + "?%2F")
     assert (state(mail), len(events(mail)[-1].detail["note"])) == ("cancelled", 2000)

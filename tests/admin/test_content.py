@@ -101,3 +101,15 @@ def test_one_image_used_over_and_over_cannot_fill_the_memory(make, reviewer, mon
     monkeypatch.setattr(preview, "_MOST_INLINED", 100)
     mail = make(message=rich_message('<img src="cid:logo">' * 3))
     assert reviewer.get(url("content", mail.pk)).text.count("data:image/gif") == 1
+
+
+def test_the_page_takes_its_looks_from_the_body_that_is_not_for_outlook(make, reviewer):
+    markup = (
+        '<html dir="rtl" style="color: red"><!--[if mso]><body class="mso"><![endif]-->'
+        '<body title="a > b" class="wide" style="margin: 0" onload="run()">Hi'
+    )
+    response = reviewer.get(url("content", make(message=rich_message(markup)).pk))
+    assert response.context["preview"].html.endswith(
+        '<body tabindex="0" class="wide" dir="rtl" style=";color: red;margin: 0" '
+        'title="a &gt; b">Hi'
+    )

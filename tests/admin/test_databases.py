@@ -5,7 +5,7 @@ from django.test.utils import CaptureQueriesContext
 from django_safe_mail.models import Content, EmailAttempt
 from tests.support import PAT, events, state
 
-from .support import confirm, decide, listed, page_of, select, url, words
+from .support import confirm, decide, listed, page_of, select, tokens, url, words
 
 pytestmark = pytest.mark.django_db(databases=["default", "other"])
 
@@ -47,7 +47,7 @@ def test_mail_is_read_decided_and_deleted_where_it_lives(smtp, make, reviewer):
 def test_deleting_follows_the_mail_and_not_the_router(make, reviewer, override):
     mail = make("sent", using="other")
     override(DATABASE_ROUTERS=[Replica()])
-    reviewer.post(url("delete", mail.pk), {"post": "yes"})
+    reviewer.post(url("delete", mail.pk), {"mails": tokens(mail)})
     assert [model.objects.using("other").count() for model in (EmailAttempt, Content)] == [0, 0]
 
 
@@ -59,5 +59,5 @@ def test_no_page_asks_a_replica(make, reviewer, override):
         assert "1 Needs review" in words(reviewer.get(url("overview")))
         assert "Hello." in words(reviewer.get(url("content", mail.pk)))
         assert decide(reviewer, "resend", mail) == ["Resend: done for 1 email."]
-        assert reviewer.post(url("delete", mail.pk), {"post": "yes"}).status_code == 302
+        assert reviewer.post(url("delete", mail.pk), {"mails": tokens(mail)}).status_code == 302
     assert list(on_replica) == []

@@ -1,6 +1,8 @@
 from datetime import timedelta
+from email.mime.multipart import MIMEMultipart
 
 import pytest
+from django.core.mail import EmailMessage
 from django.test import Client
 from django.utils import timezone
 
@@ -22,6 +24,7 @@ from .support import (
     press,
     report,
     select,
+    tokens,
     url,
     words,
 )
@@ -97,7 +100,7 @@ def test_a_decision_is_refused_where_its_warning_would_be_untrue(
 
 def test_a_decision_leads_back_to_the_mail(make, reviewer):
     mail = make("uncertain")
-    response = reviewer.post(url("decide", "dismiss"), {"mails": mail.pk})
+    response = reviewer.post(url("decide", "dismiss"), {"mails": tokens(mail)})
     assert response.url == url("change", mail.pk)
 
 
@@ -221,3 +224,45 @@ def test_of_two_reviewers_at_once_only_one_decides(smtp, make, staff, names):
     assert len([event for event in events(mail) if event.actor]) == 1
     smtp.deliver()
     assert len(smtp.inbox) == (1 if fresh(mail).state == "dismissed" else 0)
+
+
+def test_a_form_that_does_not_say_what_was_seen_is_confirmed_again(make, reviewer, staff):
+    mail = make("uncertain")
+    decide(staff("view", "decide", name="Kim"), "dismiss", mail)
+    again = reviewer.post(url("decide", "resend"), {"mails": mail.pk})
+    assert "It has been dismissed by Kim." in words(again)
+    assert EmailAttempt.objects.count() == 1
+    assert report(confirm(reviewer, again)) == ["Resend: done for 1 email."]
+
+
+class Signed(EmailMessage):
+    def message(self, **kwargs):
+        return MIMEMultipart("signed", _subparts=[super().message()])
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "warning", "moves"),
+    [
+        ("template", "smtp", "“smtp” would leave out its provider’s template", False),
+        ("template", "api", "only if “api” is the same provider", True),
+        ("signed", "api", "“api” would not keep it signed", False),
+        ("signed", "smtp", "", True),
+        ("partly sent", "api", "“api” cannot send it to only the remaining", False),
+    ],
+)
+def test_mail_is_not_moved_to_a_transport_that_would_spoil_it(
+    make, reviewer, configure, kind, target, warning, moves
+):
+    smtp = {"OPTIONS": {"host": "127.0.0.1"}, "LIVE_IN_TESTS": True}
+    configure(TRANSPORTS={"smtp": smtp, "api": {}})
+    message = (Signed if kind == "signed" else EmailMessage)("Hi", "Hello.", to=[PAT])
+    if kind == "template":
+        message.template_id = "welcome"
+    mail = make(message=message)
+    if kind == "partly sent":
+        EmailAttempt.objects.update(accepted_at=timezone.now())
+    confirmation = press(reviewer, "move", fresh(mail))
+    assert warning in words(confirmation)
+    (result,) = report(confirm(reviewer, confirmation, transport=target))
+    assert fresh(mail).transport == (target if moves else "default")
+    assert ("done for 1" if moves else warning) in result

@@ -9,7 +9,7 @@ from django_safe_mail.models import EmailAttempt
 from django_safe_mail.worker import transport_state
 from tests.support import state
 
-from .support import PERMISSIONS, buttons, page_of, rich_message, select, url
+from .support import PERMISSIONS, buttons, page_of, rich_message, select, tokens, url
 
 NEEDS = {
     "changelist": {"view"},
@@ -39,7 +39,7 @@ def visit(client, view, mail):
     values = {"attempt_id": mail.pk, "object_id": mail.pk, "number": 0, "name": "send-again"}
     address = url(view, *(values[name] for name in PATTERNS[view].pattern.converters))
     if view in CHANGING:
-        form = {"mails": mail.pk, "transport": "default", "pause": "", "post": "yes"}
+        form = {"mails": tokens(mail), "transport": "default", "pause": "", "post": "yes"}
         return client.post(address, form)
     return client.get(address)
 

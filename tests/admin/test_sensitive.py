@@ -1,7 +1,10 @@
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.contrib.auth.tokens import default_token_generator
 
-from .support import listed, rich_message, select, url, words
+from django_safe_mail.models import EmailAttempt
+
+from .support import delete, listed, rich_message, select, url, words
 
 SECRET = "code-4711"
 
@@ -32,7 +35,7 @@ def test_no_page_shows_the_subject_or_the_body(make_secret, admin_client):
         assert "(subject hidden)" in words(response)
         assert SECRET not in response.text
         assert "Read the content" not in response.text
-    admin_client.post(url("delete", settled.pk), {"post": "yes"})
+    delete(admin_client, settled)
     assert SECRET not in LogEntry.objects.get().object_repr
 
 
@@ -46,3 +49,14 @@ def test_the_subject_cannot_be_guessed_by_searching(make_secret, admin_client):
     make_secret("uncertain")
     assert listed(admin_client, q=SECRET) == []
     assert admin_client.get(url("changelist"), {"subject__contains": SECRET}).status_code == 400
+
+
+def test_a_reset_link_that_was_stored_as_ordinary_mail_cannot_be_read(
+    make, admin_client, admin_user
+):
+    mail = make(
+        message=rich_message(f"/reset/MQ/{default_token_generator.make_token(admin_user)}/")
+    )
+    EmailAttempt.objects.update(sensitive=False)
+    for address in (url("content", mail.pk), url("eml", mail.pk), url("attachment", mail.pk, 0)):
+        assert admin_client.get(address).status_code == 403
