@@ -94,6 +94,7 @@ class Conversation:
                 return refusal
         data = len(commands) - 1
         if not self.accepted:
+            self._wire.begin("reset")
             with suppress(OSError):
                 if data >= written or reply_to(data).code >= 400:
                     self._reset()
@@ -120,7 +121,6 @@ class Conversation:
         return None
 
     def _reset(self) -> None:
-        self._wire.begin("reset")
         self._wire.write(b"RSET\r\n")
         self.can_go_on = self._wire.read_reply().code == 250 and not self._wire.has_unread
 

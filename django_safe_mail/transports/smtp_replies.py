@@ -35,7 +35,7 @@ _NO_SUCH_USER = _words(
 _TOO_LARGE = _words(r"too (long|large|big)", r"(message|mail) size", r"too much mail data")
 _TOO_MANY_RECIPIENTS = _words(r"too many recipients", r"recipient count")
 _THE_SENDER = _words(r"\bsender\b", r"\b(mail from|from address)\b")
-_A_LIMIT = _words(r"relay|throttl|too many|\blimit|quota")
+_A_LIMIT = _words(r"relay|throttl|too (many|much)|\blimit|quota")
 _A_BAN = _words(r"account|suspend")
 _GREYLISTING = _words(r"gr[ae]y.?list")
 
@@ -80,6 +80,15 @@ def judge(reply: Reply, phase: str, sender: str, recipients: Collection[str]) ->
     if _is_bad_message(reply) or (len(recipients) == 1 and _is_bad_recipient(reply, phase)):
         return Verdict.PERMANENT
     return Verdict.UNEXPLAINED
+
+
+def says_no_such_address(reply: str) -> bool:
+    """For a stored reply, code and all. A mailbox that is full or disabled may recover."""
+    code, _, text = reply.partition(" ")
+    if not re.fullmatch(r"5\d\d", code):
+        return False
+    parsed = Reply(int(code), text)
+    return _is_bad_recipient(parsed, "rcpt") and _status(parsed) not in _BAD_MAILBOX
 
 
 def is_recipient_limit(reply: Reply) -> bool:
