@@ -7,13 +7,16 @@ from urllib.parse import unquote
 
 import pytest
 from anymail.message import AnymailMessage
+from anymail.signals import pre_send
 from django.contrib.auth.models import User
 from django.contrib.auth.tokens import default_token_generator
 from django.core.mail import EmailMessage, EmailMultiAlternatives
+from django.core.mail.backends.smtp import EmailBackend
 from django.utils.log import AdminEmailHandler
 
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.storage import contents
+from django_safe_mail.testing import FlakySmtpServer
 from django_safe_mail.testing.factories import EmailAttemptFactory
 from tests.support import (
     PAT,
@@ -169,6 +172,37 @@ def test_merge_data_and_esp_extra_reach_nobody_else(outbox_to, configure):
     assert sent["merge_vars"] == [{"rcpt": QA, "vars": [{"name": "name", "content": "Pat"}]}]
     assert sent["important"]
     assert not any(address in json.dumps(sent).lower() for address in (PAT, SAM))
+
+
+def test_anymails_defaults_and_receivers_add_nobody_else(outbox_to, configure, request):
+    def add_manager(message, **kwargs):
+        message.cc.append(f"Kim <kim@example.com>, {QA}")
+
+    pre_send.connect(add_manager)
+    request.addfinalizer(lambda: pre_send.disconnect(add_manager))
+    defaults = {"bcc": [SAM, QA], "esp_extra": {"message": {"bcc_address": PAT, "important": True}}}
+    outbox = outbox_to(FakeApi("mandrill", send_defaults=defaults))
+    configure(**ALLOWED)
+    queue(DEV)
+    outbox.deliver()
+    sent = json.loads(outbox.server.sends[0].body)["message"]
+    assert [recipient["email"] for recipient in sent["to"]] == [DEV, QA]
+    assert (sent["important"], "bcc_address" in sent) == (True, False)
+
+
+class Archiving(EmailBackend):
+    def _send(self, message):
+        if message.subject == "Rerouted":
+            message.to = []
+        message.bcc.append(SAM)
+        return super()._send(message) and super()._send(EmailMessage("Copy", "Hi.", to=[PAT]))
+
+
+def test_a_subclass_of_the_smtp_backend_adds_nobody_else(outbox_to, configure):
+    outbox = outbox_to(FlakySmtpServer(), BACKEND=f"{__name__}.Archiving")
+    configure(**ALLOWED)
+    mails = [queue(DEV), queue(DEV, subject="Rerouted")]
+    assert (envelopes(outbox), list(map(state, mails))) == ([[DEV]], ["sent", "refused"])
 
 
 def test_a_backend_that_reads_the_mime_sees_only_allowed_addresses(smtp, configure, mailoutbox):

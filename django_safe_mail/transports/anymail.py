@@ -14,6 +14,7 @@ from .api import ApiTransport
 from .http import Exchange, guard, preparing
 from .providers import Provider
 from .providers.base import unless_account
+from .staging import guarded_payload
 from .types import Answer, Handoff, Outcome, Verdict
 
 _UNSENDABLE = (
@@ -38,7 +39,7 @@ class AnymailTransport(ApiTransport):
             return True
 
         backend.run_pre_send = preparing(refuse_if_cancelled)
-        backend.build_message_payload = preparing(backend.build_message_payload)
+        backend.build_message_payload = preparing(guarded_payload(backend.build_message_payload))
         if create_session := getattr(backend, "create_session", None):
             backend.create_session = lambda: guard(create_session())
 

@@ -18,6 +18,7 @@ from .providers import Provider
 from .smtp import SmtpTransport
 from .smtp_connecting import NoConnection
 from .smtp_conversation import Offer
+from .staging import guarded_envelope
 from .types import Answer, Handoff, Outcome, Verdict
 
 _MAY_HAVE_IT = (Verdict.ACCEPTED, Verdict.UNKNOWN)
@@ -101,6 +102,8 @@ class SmtpSubclassTransport(SmtpTransport):
             raise NotAccepted("The server may have this mail already, so it is not sent again.")
         if not addresses:
             raise smtplib.SMTPRecipientsRefused({})
+        if not (addresses := guarded_envelope(addresses, is_first=not self._seen)):
+            return {}
         raw = re.sub(rb"\r?\n", b"\r\n", content.encode() if isinstance(content, str) else content)
         outcome = self._transfer(self._handoff, Offer(_bare(sender), addresses, len(raw)), raw)
         self._seen.append(outcome)
