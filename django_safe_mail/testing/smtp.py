@@ -55,12 +55,14 @@ class FlakySmtpServer(ScriptedServer):
         return session
 
     async def _shut_down(self) -> None:
-        self._server.close()
+        # Closed only at the end: asyncio leaks a connection that it accepts as it closes.
+        self._loop.remove_reader(self._server.sockets[0])
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
             for session in self._sessions:
                 if session.transport:
                     session.transport.abort()  # type: ignore[attr-defined]
             await asyncio.wait(others, timeout=0.01)
+        self._server.close()
 
     # aiosmtpd calls the methods below.
 

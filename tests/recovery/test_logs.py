@@ -117,7 +117,8 @@ def sentry_events(request):
         default_integrations=False,
         integrations=from_log,
     )
-    with sentry_sdk.new_scope() as scope:
+    with sentry_sdk.isolation_scope() as scope:
+        scope.clear_breadcrumbs()  # other tests' servers log addresses
         scope.set_client(client)
         yield events
     client.close()
