@@ -13,6 +13,7 @@ from django_safe_mail import block_address, erase_address, resend, signals, unbl
 from django_safe_mail.models import BlockedAddress
 from django_safe_mail.testing import FlakySmtpServer
 from tests.support import PAT, SAM, fresh, queue, queue_message, state, statuses
+from tests.support.raw_smtp import RawSmtpServer
 
 UNSUBSCRIBE = {
     "List-Unsubscribe": "<https://shop.example/leave>",
@@ -134,6 +135,22 @@ def test_a_hard_bounce_stops_only_marketing_and_purposes_that_opt_in(smtp):
     smtp.deliver()
     assert list(BlockedAddress.objects.values_list("address", "cause")) == [(PAT, "bounce")]
     assert purposes_that_arrive(smtp) == {"invoice"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_hard_bounce"),
+    [
+        ("511 sorry, no mailbox here by that name (#5.1.1)", True),
+        ("554 delivery error: user unknown", True),
+        ("550 the mailbox is full (#5.2.2)", False),
+        ("552 message size exceeds the limit for this user", False),
+    ],
+)
+def test_only_an_address_that_does_not_exist_is_a_hard_bounce(outbox_to, reply, is_hard_bounce):
+    outbox = outbox_to(RawSmtpServer(pipelining=False, rcpt=f"{reply}\r\n".encode()), TIMEOUT=20)
+    mail = queue(PAT)
+    outbox.deliver()
+    assert (state(mail), BlockedAddress.objects.exists()) == ("refused", is_hard_bounce)
 
 
 def test_no_replay_goes_to_an_address_that_was_blocked_since(api):

@@ -16,12 +16,11 @@ from ..message.addresses import canonical, envelope_address
 from ..models import BlockCause, BlockedAddress, EmailAttempt
 from ..storage import clock, databases
 from ..text import addresses_in, one_line, only_codes
+from ..transports.smtp_replies import says_no_such_address
 from ..transports.types import Outcome, Verdict
 
 _DIGESTS_AT_ONCE = 900  # SQLite's least limit is 999 values
 _ONE_ADDRESS = re.compile(r'(?!\*@)(?:[^\s@,;<>]+|".+")@(?:[\w-]+(?:\.[\w-]+)*|\[\S+\])')
-# A mailbox or domain that does not exist (RFC 3463, RFC 7505). One that is full may recover.
-_NO_SUCH_ADDRESS = re.compile(r"5\d\d[ -]#?5\.1\.(?:1|2|3|6|10)\b|55[013][ -](?!#?\d\.\d)")
 
 
 def read_address(given: object) -> str:
@@ -123,7 +122,7 @@ def after_refusals(attempt: EmailAttempt, outcome: Outcome) -> Callable[[], None
     bounced = {
         address: answer.reply
         for address, answer in outcome.answers.items()
-        if answer.verdict is Verdict.PERMANENT and _NO_SUCH_ADDRESS.match(answer.reply)
+        if answer.verdict is Verdict.PERMANENT and says_no_such_address(answer.reply)
     }
 
     def add_all() -> None:
