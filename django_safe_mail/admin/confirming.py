@@ -20,7 +20,7 @@ from django.utils.translation import ngettext
 
 from ..actions import in_batches
 from ..lifecycle.history import History
-from ..models import EmailAttempt, EventKind, State
+from ..models import EmailAttempt, EventKind
 from ..storage import databases
 from ..templatetags.safe_mail import state_words
 from .page import Page, admin_url
@@ -42,6 +42,7 @@ def token(mail: EmailAttempt, view: str) -> str:
 class _Row(NamedTuple):
     mail: EmailAttempt
     label: str
+    addresses: Sequence[str]
     reason_to_skip: str | None
 
 
@@ -70,6 +71,9 @@ class ConfirmPage(Page):
 
     def warnings(self, mail: EmailAttempt, history: History) -> Iterable[Any]:
         return ()
+
+    def addresses(self, mail: EmailAttempt, history: History) -> Sequence[str]:
+        return mail.addresses()
 
     def digest(self, mail: EmailAttempt, history: History) -> str:
         return history.view(mail)
@@ -181,7 +185,8 @@ class ConfirmPage(Page):
                     survey.warnings.update(map(str, self.warnings(mail, history)))
                     survey.tokens.append(token(mail, self.digest(mail, history)))
                 if len(rows := survey.listed_skips if reason else survey.listed) < _MOST_LISTED:
-                    rows.append(_Row(mail, label(mail), reason))
+                    addresses = mail.addresses() if reason else self.addresses(mail, history)
+                    rows.append(_Row(mail, label(mail), addresses, reason))
                 if survey.states.total() == MOST_AT_ONCE:
                     return survey
         return survey
@@ -229,7 +234,7 @@ def _read_tokens(text: str) -> dict[UUID, str]:
 
 def _what_changed(mail: EmailAttempt, history: History) -> str:
     text = _("It has changed since you saw it, and is now “%(state)s”.")
-    sentences = [text % {"state": State(mail.state).label}]
+    sentences = [text % {"state": state_words(mail)}]
     for event in history.decisions(mail)[-1:]:
         what = EventKind(event.kind).label
         text = _("Last decision: %(what)s by %(actor)s.")

@@ -1,7 +1,7 @@
 """Decisions on one mail or many."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from django.contrib import admin
@@ -11,6 +11,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 
 from ..actions import wake_for
 from ..conf import get_conf
+from ..lifecycle import decisions
 from ..lifecycle.history import History
 from ..models import EmailAttempt
 from ..text import one_line
@@ -39,6 +40,11 @@ class DecisionPage(ConfirmPage):
 
     def warnings(self, mail: EmailAttempt, history: History) -> Iterable[Any]:
         return self._choice.warnings(mail, history, self._routes)
+
+    def addresses(self, mail: EmailAttempt, history: History) -> Sequence[str]:
+        if self._choice.decision is decisions.resend:
+            return history.unreached(mail)
+        return mail.addresses()
 
     def form_context(self, mails: list[EmailAttempt]) -> dict[str, Any]:
         in_use = {mail.transport for mail in mails}

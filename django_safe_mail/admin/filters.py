@@ -85,7 +85,7 @@ class KeyFilter(_FromLink):
     title, parameter_name = _("key"), "key"
 
     def queryset(self, request: HttpRequest, queryset: Mails) -> Mails:
-        return queryset.filter(key=one_line(self.value()))
+        return under_key(queryset, one_line(self.value()))
 
 
 class AboutFilter(_FromLink):
@@ -149,6 +149,11 @@ ALL = (
     *(KeyFilter, AboutFilter, OlderFilter, StateFilter, FailureFilter, DoubtFilter, DateFilter),
     *(PurposeFilter, TransportFilter, DatabaseFilter),
 )
+
+
+def under_key(mails: Mails, key: str) -> Mails:
+    """MySQL's = ignores letter case and accents, but its `startswith` does not."""
+    return mails.filter(key=key, key__startswith=key)
 
 
 def chosen_database(request: HttpRequest) -> str:

@@ -49,7 +49,8 @@ def _counts_by_state(request: HttpRequest) -> dict[str, Any]:
     states = [State.UNCERTAIN, *(state for state in State if state != State.UNCERTAIN)]
     query = {} if database == databases.home() else {"database": database}
     key = one_line(request.GET.get("key") or request.GET.get("q", ""))
-    if key and (counts := dict(mails.filter(key=key).values_list("state").annotate(n=Count("*")))):
+    under_key = filters.under_key(mails, key).values_list("state")
+    if key and (counts := dict(under_key.annotate(n=Count("*")))):
         query["key"] = key
     else:
         counts = {s: _count(mails.filter(state=s).order_by("created_at")) for s in states}
@@ -88,7 +89,7 @@ class EmailAttemptAdmin(BaseAdmin):
 
     @admin.display(description=_("to"))
     def to(self, attempt: EmailAttempt) -> str:
-        return addressees(attempt)
+        return addressees(attempt.addresses())
 
     @admin.display(description=_("state"))
     def status(self, attempt: EmailAttempt) -> str:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from datetime import datetime
 from typing import NamedTuple
+from urllib.parse import unquote
 from uuid import UUID
 
 from django.db.models import Q, QuerySet
@@ -54,7 +55,9 @@ def search(mails: Mails, text: str, *, in_all: bool) -> Found:
 def _bare(text: str) -> str:
     """Without what comes along when it is copied from a sentence or a link."""
     text = text.strip(_PUNCTUATION)
-    return text[7:].partition("?")[0] if text.lower().startswith("mailto:") else text
+    if text.lower().startswith("mailto:"):
+        return one_line(unquote(text[7:].partition("?")[0]))
+    return text
 
 
 def _exactly(database: str, text: str) -> Q | None:

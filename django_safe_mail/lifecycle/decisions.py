@@ -71,14 +71,19 @@ class Decision:
         actor, note = one_line(by, 255), one_line(note, 2000)
         while mails:
             # Before any lock is taken, since `still_valid` may be slow.
-            history, changes = History(mails), []
+            history, changes, refused = History(mails), [], []
             for mail in mails:
+                result.refusals.pop(mail.pk, None)
                 if reason := objection(mail, history):
                     result.refusals[mail.pk] = reason
+                    refused.append(mail)
                 else:
                     made = self.make(mail).noting(note=note, confirmation=confirmation)
                     changes.append(_signed(made, actor))
-            mails = self._write(changes, history, result) if changes else []
+            # A reason may rest on half of a decision that was committed between two of our reads.
+            mails = _changed_since(refused)
+            if changes:
+                mails += self._write(changes, history, result)
         return result
 
     def _write(self, changes: list[Change], history: History, result: Result) -> list[EmailAttempt]:
@@ -96,6 +101,15 @@ class Decision:
                     store.commit([c for c in current if c.attempt.pk not in result.refusals])
                 )
             return list(mails.filter(pk__in=stale)) if stale else []
+
+
+def _changed_since(mails: list[EmailAttempt]) -> list[EmailAttempt]:
+    """Those that are no longer as they were read, as they are now."""
+    if not mails:
+        return []
+    table, read = EmailAttempt.objects.using(mails[0].database), {m.pk: m.version for m in mails}
+    versions = table.filter(pk__in=read).values_list("pk", "version")
+    return list(table.filter(pk__in=[pk for pk, version in versions if version > read[pk]]))
 
 
 def lock(mails: QuerySet[EmailAttempt]) -> QuerySet[EmailAttempt]:

@@ -1,5 +1,6 @@
 """Times, durations, states and recipients as the admin pages show them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from django import template
@@ -55,8 +56,8 @@ def badge(attempt: EmailAttempt) -> str:
 
 
 @register.filter
-def addressees(attempt: EmailAttempt) -> str:
-    first, *others = attempt.addresses() or ["—"]
+def addressees(addresses: Sequence[str]) -> str:
+    first, *others = addresses or ["—"]
     return f"{first} +{len(others)}" if others else first
 
 

@@ -296,7 +296,7 @@ def test_the_desk_works_in_this_theme(make, page):
         paint = page.locator(selector).first.evaluate("e => getComputedStyle(e).backgroundColor")
         return paint != "rgba(0, 0, 0, 0)"
 
-    mail = make("uncertain")
+    mail = make("uncertain", subject="A long subject " * 10)
     page.goto(url("change", mail.pk))
     assert is_boxed(".sm-buttons a.button")
     for view in ("overview", "changelist"):
@@ -307,6 +307,9 @@ def test_the_desk_works_in_this_theme(make, page):
     assert is_boxed(".sm-form input[type=submit]")
     click(page, "button", "Resend")
     assert "Resend: done for 1 email." in text(page)
+    page.set_viewport_size({"width": 390, "height": 640})
+    subject = page.locator(".field-mail").first
+    assert subject.evaluate("cell => cell.scrollHeight <= cell.clientHeight")
 
 
 def test_the_desk_works_under_django_unfold():

@@ -9,6 +9,7 @@ from django.utils import timezone
 from django_safe_mail import resend
 from django_safe_mail.actions import set_paused
 from django_safe_mail.admin.choices import CHOICES
+from django_safe_mail.lifecycle.history import History
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FakeProvider
 from django_safe_mail.transports.types import Fate
@@ -266,3 +267,27 @@ def test_mail_is_not_moved_to_a_transport_that_would_spoil_it(
     (result,) = report(confirm(reviewer, confirmation, transport=target))
     assert fresh(mail).transport == (target if moves else "default")
     assert ("done for 1" if moves else warning) in result
+
+
+def test_a_confirmation_names_only_those_who_will_get_the_resend(smtp, reviewer):
+    smtp.server.will("refuse", to=SAM)
+    mail = queue(PAT, SAM)
+    smtp.deliver()
+    shown = words(press(reviewer, "send-again", mail))
+    assert (SAM in shown, PAT in shown) == (True, False)
+
+
+def test_a_first_click_that_commits_during_the_seconds_checks_is_reported_as_done(
+    make, reviewer, monkeypatch
+):
+    confirmation = press(reviewer, "send-again", make("refused", key="invoice"))
+    key_is_taken = History.key_is_taken
+
+    def after_the_first_click(history, mail):
+        monkeypatch.setattr(History, "key_is_taken", key_is_taken)
+        confirm(reviewer, confirmation)
+        return key_is_taken(history, mail)
+
+    monkeypatch.setattr(History, "key_is_taken", after_the_first_click)
+    assert report(confirm(reviewer, confirmation)) == ["Send again: done for 1 email."]
+    assert EmailAttempt.objects.count() == 2

@@ -83,3 +83,9 @@ def test_the_pages_work_without_time_zone_support(make, reviewer, override):
     assert listed(reviewer, created="week") == [mail]
     assert "It was sent" in words(reviewer.get(url("change", mail.pk)))
     assert "Outcomes" in words(reviewer.get(url("overview")))
+
+
+def test_the_key_filter_tells_keys_apart_by_case_and_accent(make, reviewer):
+    mail, _other = make(key="juni-u"), make(key="Juni-Ü")
+    assert listed(reviewer, key="juni-u") == [mail]
+    assert reviewer.get(url("changelist"), {"key": "juni-u"}).context["counted"] == 1

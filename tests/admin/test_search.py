@@ -84,3 +84,8 @@ def test_an_address_with_very_much_mail_is_found_in_full(make, wanted, reviewer,
     others = [make(to=[PAT]) for _ in range(2)]
     assert set(listed(reviewer, q=PAT)) == {wanted, *others}
     assert set(listed(reviewer, q="pat@")) > {wanted, *others}
+
+
+def test_a_mailto_link_may_be_percent_encoded(make, reviewer):
+    mail = make(to=["pat+news@example.com"])
+    assert listed(reviewer, q="mailto:pat%2Bnews%40example.com") == [mail]
