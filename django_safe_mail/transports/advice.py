@@ -15,6 +15,7 @@ _BY_ERROR = {
         "Use the host name that is in the server's certificate. For a private authority, name "
         "its certificate in SSL_CERT_FILE, or for an API in REQUESTS_CA_BUNDLE."
     ),
+    "^HTTP (3..|404|405)": "That is not the API's address. Check the URL.",
     "NoToken": "Mend the function that OAUTH2_TOKEN names. Call it in a shell to see its error.",
 }
 _BY_VERDICT = {

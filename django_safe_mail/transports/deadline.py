@@ -4,6 +4,7 @@ import math
 import socket
 import time
 
+CONNECT_TIMEOUT = 20  # short enough for a fallback to take over within 30 seconds
 _SLACK = 0.05  # seconds; setting the timeout is a system call, so it is left when this close
 _SEND_AT_ONCE = 256 * 1024
 
@@ -12,6 +13,11 @@ def time_left(deadline: float) -> float:
     if (left := deadline - time.monotonic()) <= 0:
         raise TimeoutError("the hand-off ran out of time")
     return left
+
+
+def to_connect(deadline: float) -> float:
+    """The part of a hand-off's time that connecting and logging in may take."""
+    return min(deadline, time.monotonic() + CONNECT_TIMEOUT)
 
 
 def limit(sock: socket.socket, deadline: float) -> None:

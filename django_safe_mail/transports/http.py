@@ -20,8 +20,8 @@ from requests.utils import get_encoding_from_headers, select_proxy, urldefragaut
 from urllib3.exceptions import ConnectTimeoutError
 
 from ..text import describe
-from .deadline import Stopwatch, time_left
-from .http_wire import CONNECT_TIMEOUT, Connection, Route, serialise
+from .deadline import CONNECT_TIMEOUT, Stopwatch, time_left
+from .http_wire import Connection, Route, serialise
 from .types import Outcome, Verdict
 
 _LONGEST_RETRY_AFTER = 86400

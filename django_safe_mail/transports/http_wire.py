@@ -16,10 +16,9 @@ from urllib.parse import urlsplit
 from requests import certs
 from requests.utils import get_auth_from_url
 
-from .deadline import Stopwatch, limit, send_all, time_left
+from .deadline import Stopwatch, limit, send_all, time_left, to_connect
 
 MAX_REPLY = 4 * 2**20
-CONNECT_TIMEOUT = 30
 _REUSE_WITHIN = 1  # seconds; servers close idle connections after five or more
 
 
@@ -60,7 +59,7 @@ class Connection:
         if route.proxy:
             proxy = urlsplit(route.proxy)
             address = (proxy.hostname or "", proxy.port or 80)
-        deadline = min(deadline, time.monotonic() + CONNECT_TIMEOUT)
+        deadline = to_connect(deadline)
         self._sock = socket.create_connection(address, time_left(deadline))
         self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         watch.lap("connect")

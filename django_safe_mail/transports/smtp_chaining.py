@@ -20,8 +20,8 @@ _COMMANDS = 3
 def check_alignment(wire: Wire, reply: Reply) -> None:
     """Raises Garbled if the replies behind `reply` show that it is not the dot's."""
     later, error = wire.peek(_COMMANDS, _SAME_GROUP)
-    if len(later) == _COMMANDS - 1 and later[-1].code >= 400:
-        # Either DATA's refusal with one reply missing, or RCPT's with DATA's still to come.
+    if reply.code >= 400 or (len(later) == _COMMANDS - 1 and later[-1].code >= 400):
+        # A refusal may be one step early, and to credit MAIL's to the dot would send a mail twice.
         later, error = wire.peek(_COMMANDS, SLOW)
     is_one_short = len(later) == _COMMANDS - 1 and (
         later[-1].code == 354 or (later[-1].code >= 400 and isinstance(error, TimeoutError))

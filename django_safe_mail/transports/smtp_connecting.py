@@ -1,6 +1,7 @@
 """Connecting and logging in, with the settings of Django's SMTP backend."""
 
 import base64
+import math
 import smtplib
 import socket
 import ssl
@@ -14,11 +15,10 @@ from django.core.mail import DNS_NAME
 from django.core.mail.backends.smtp import EmailBackend
 
 from ..conf import TransportConf
-from .deadline import time_left
+from .deadline import time_left, to_connect
 from .oauth2 import access_token
 from .smtp_wire import ImplicitTlsWire, Listener, Wire
 
-_CONNECT_TIMEOUT = 30
 _LONGEST_COMMAND = 512  # RFC 4954, 4: a longer AUTH must wait for the server's challenge
 
 _tls_contexts: WeakKeyDictionary[TransportConf, ssl.SSLContext] = WeakKeyDictionary()
@@ -40,14 +40,14 @@ class Connector:
         self._open_backend: Callable[[], object] | None = None
         if through_backend or overrides(backend, "open", "connection_class"):
             self._open_backend = backend.open
-        self._patience = min(float(backend.timeout or _CONNECT_TIMEOUT), _CONNECT_TIMEOUT)
+        self._patience = float(backend.timeout or math.inf)
         if conf.oauth2_token:
             if not backend.username:
                 raise ImproperlyConfigured("OAUTH2_TOKEN needs the mailbox as the SMTP username.")
             backend.password = ""
 
     def connect(self, deadline: float, listener: Listener | None) -> Wire:
-        backend = self._backend
+        backend, deadline = self._backend, to_connect(deadline)
         backend.timeout = min(self._patience, time_left(deadline))
         if self._open_backend:
             self._open_backend()

@@ -34,7 +34,7 @@ _NO_SUCH_USER = _words(
 )
 _TOO_LARGE = _words(r"too (long|large|big)", r"(message|mail) size", r"too much mail data")
 _TOO_MANY_RECIPIENTS = _words(r"too many recipients", r"recipient count")
-_THE_SENDER = _words(r"\bsender\b", r"\b(mail from|from address)\b")
+_THE_SENDER = _words(r"\bsender\b", r"(?-i:MAIL FROM)|\bfrom (address|domain)\b")
 _A_LIMIT = _words(r"relay|throttl|too (many|much)|\blimit|quota")
 _A_BAN = _words(r"account|suspend")
 _GREYLISTING = _words(r"gr[ae]y.?list")

@@ -98,6 +98,12 @@ class Postfix(ExitStack):
         options = {"host": "127.0.0.1", "port": self.port, "use_tls": True}
         return {"OPTIONS": options | {"username": USERNAME, "password": password}}
 
+    def change(self, setting):
+        config = self.folder / "config"
+        run(find_program("postconf", "/usr/sbin"), "-c", config, "-e", setting)
+        os.utime(config / "main.cf", (0, 0))
+        run(find_program("postfix", "/usr/sbin"), "-c", config, "reload")
+
     def _configure(self):
         folder, owner = self.folder, pwd.getpwnam("nobody")
         for name in ("config/sasl", "queue", "mail"):

@@ -16,7 +16,8 @@ from django_safe_mail.testing import FlakySmtpServer
 from django_safe_mail.transports import smtp_chaining
 from django_safe_mail.worker import transport_state
 from tests.support import PAT, SAM, last_report, queue, queue_message, state, statuses, wait_for
-from tests.worker.support import backlog, states
+from tests.support.project import Project
+from tests.worker.support import backlog, holds, states
 
 from .postfix import USERNAME, Postfix
 
@@ -92,6 +93,24 @@ def test_with_no_login_all_mail_waits_and_goes_once_it_is_mended(outbox, postfix
     configure(TRANSPORTS={"default": postfix.transport() | {"LIVE_IN_TESTS": True}})
     outbox.deliver()
     assert (states(), list(copies(postfix, 100).values())) == ({"sent": 100}, [1] * 100)
+
+
+def test_real_workers_keep_a_suspended_accounts_backlog_until_it_is_mended(
+    transactional_db, enter, tmp_path, postfix
+):
+    check = "smtpd_end_of_data_restrictions"
+    postfix.settings[check] = "check_sasl_access static:{{550 5.7.1 Konto gesperrt}}"
+    site = enter(Project(postfix, tmp_path))
+    site.safe_mail["RETRY_DELAYS"] = [60]
+    backlog(50)
+    site.start("email_worker")
+    site.start("email_worker")
+    wait_for(lambda: any(hold.pauses > 1 for hold in holds().values()))
+    assert states().keys() <= {"queued", "claimed"}
+    postfix.change(f"{check}=")
+    wait_for(lambda: states() == {"sent": 50})
+    assert list(copies(postfix, 50).values()) == [1] * 50
+    assert ("is failing: phase=reply code=550" in site.log, "recovered" in site.log) == (True, True)
 
 
 def test_an_unknown_sender_is_no_bad_recipient(outbox_to, postfix):

@@ -6,6 +6,7 @@ from django.core.management import CommandError, call_command
 
 from django_safe_mail.models import EmailAttempt
 from tests.support import PAT
+from tests.support.apis import FakeApi
 from tests.support.raw_smtp import CLOSE, RawSmtpServer
 
 
@@ -54,6 +55,12 @@ def test_a_failure_says_what_to_change(outbox_to, configure, replies, options, w
     with pytest.raises(CommandError, match=f"(?s){words}") as failure:
         run(PAT)
     assert failure.value.returncode == 1
+
+
+def test_an_api_at_the_wrong_address(outbox_to):
+    outbox_to(FakeApi("postmark")).server.on_send = lambda request: request.reply(404, b"<html>")
+    with pytest.raises(CommandError, match="Check the URL"):
+        run(PAT)
 
 
 def test_a_server_that_is_down(smtp):

@@ -1,6 +1,7 @@
 """The next mail's envelope behind a final dot. The judge is what the server took."""
 
 import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -170,6 +171,16 @@ def test_replies_out_of_step_are_credited_to_no_mail(
     assert (first.verdict, second.verdict, second.provider_id) == (verdict, "accepted", SAM)
     assert server.copies(SAM) == 1
     assert first.chaining_failed or second.chaining_failed
+
+
+def test_a_refusal_of_the_next_mail_is_not_the_dots_however_slowly_the_rest_comes(
+    server, transport, monkeypatch
+):
+    monkeypatch.setattr(smtp_chaining, "SLOW", 0.4)
+    monkeypatch.setattr(smtp_chaining, "_SAME_GROUP", 0.01)
+    replies = once({"dot": SILENCE, "mail": "451 later"})
+    server.rule = lambda s: time.sleep(0.05 * (s.mails and s.step == "rcpt")) or replies(s)
+    assert (transport.send(chain()[0]).verdict, arrivals(server)) == ("unknown", [PAT])
 
 
 @pytest.mark.servers  # each silence is waited out

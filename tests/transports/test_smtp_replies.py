@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from django_safe_mail.transports import deadline
 from django_safe_mail.transports.smtp_replies import judge, queue_id
 from django_safe_mail.transports.smtp_wire import Reply
 from tests.support import PAT, SAM, fresh, queue
-from tests.support.raw_smtp import RawSmtpServer, hand_over
+from tests.support.raw_smtp import RawSmtpServer, drip, hand_over
 
 SHOP = "shop@example.com"
 PHASES = ["mail", "rcpt", "data", "reply"]
@@ -97,6 +98,7 @@ def test_words_that_we_do_not_know_are_never_final(code, status, words):
         ("rcpt", "454 4.7.1 Zugriff verweigert", "unexplained"),
         ("rcpt", "450 4.7.1 Rate limit reached", "unexplained"),
         ("rcpt", "450 4.1.8 Domain not found", "unexplained"),
+        ("mail", "450 4.7.1 Error: too much mail from 192.0.2.1", "fault"),
         ("mail", "450 4.1.8 Domain not found", "unexplained"),
         ("reply", "451 4.4.0 Keine Antwort", "unknown"),
         ("reply", "421 4.3.0 Lost connection while sending end of data", "unknown"),
@@ -141,6 +143,13 @@ def test_an_account_fault_in_disguise_is_neither_final_nor_doubt(line):
 
 def test_a_bad_destination_after_the_dot_does_not_say_which_of_two_it_is():
     assert verdict("550 5.1.1 Gone", "reply", [PAT, SAM]) == "unexplained"
+
+
+def test_connecting_gets_only_a_part_of_the_hand_offs_time(monkeypatch):
+    monkeypatch.setattr(deadline, "CONNECT_TIMEOUT", 0.05)
+    with RawSmtpServer(greeting=drip(b"220 slow\r\n")) as server:
+        outcome = hand_over(server)
+    assert (outcome.verdict, outcome.phase) == ("fault", "connect")
 
 
 def test_a_link_in_a_reply_is_no_queue_id():

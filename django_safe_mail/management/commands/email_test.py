@@ -71,7 +71,7 @@ class Command(BaseCommand):
         now = time.monotonic()
         milliseconds, self._since = (now - self._since) * 1000, now
         words = self._transport.redact(words)
-        self.stdout.write(f"{step:<9}{milliseconds:>6.0f} ms  {words}".rstrip())
+        self.stdout.write(f"{step:<10}{milliseconds:>5.0f} ms  {words}".rstrip())
 
     def _report(self, outcome: Outcome, address: str) -> None:
         verdict, words, provider_id = outcome.answer_for(address)
@@ -79,7 +79,7 @@ class Command(BaseCommand):
         if not self._step:
             for name, seconds in outcome.timings.items():
                 if name != "total":
-                    self.stdout.write(f"{name:<9}{seconds * 1000:>6.0f} ms")
+                    self.stdout.write(f"{name:<10}{seconds * 1000:>5.0f} ms")
             self._print(step, f"{words} {provider_id}")
         if verdict is not Verdict.ACCEPTED:
             what = "It may or may not have gone" if verdict is Verdict.UNKNOWN else "Not sent"
