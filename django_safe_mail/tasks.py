@@ -3,6 +3,7 @@
 Their names and arguments lie in users' brokers and schedules.
 """
 
+import math
 import time
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -57,8 +58,12 @@ def prune(meant_for: float) -> None:
 
 
 def sweep(meant_for: float = 0) -> None:
-    """Slow steps go to tasks of their own."""
-    _keep_sweeping(meant_for)
+    """Slow steps go to tasks of their own.
+
+    With no time, it comes from a worker that has just started. The next sweep may have died with
+    the worker before it, so it queues another.
+    """
+    _keep_sweeping(meant_for or math.inf)
     reconcile.run(
         reconcile.steps(ask=_wake_inquirer, deliver=_wake_all, prune=lambda: prune(clock.seconds()))
     )
@@ -144,7 +149,10 @@ def _keep_sweeping(this_sweep: float = 0) -> None:
 
 
 def _queue(call: wake.Call, when: datetime, answered: float = 0) -> None:
-    """Queue a successor, unless one is queued that comes no later, or they would multiply."""
+    """Queue a successor, unless one is queued that comes no later, or they would multiply.
+
+    One that was queued for no later than `answered` does not count.
+    """
     now = clock.now()
     if (when := max(when, now)) > now + wake.HORIZON:
         return

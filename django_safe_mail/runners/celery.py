@@ -1,15 +1,16 @@
 """Celery, which finds the task through `app.autodiscover_tasks()`.
 
 A retry's wake-up is a task with a countdown. So is the sweep, which needs no beat: a worker that
-starts queues one, and each queues the next.
+connects to the broker queues one, and each queues the next.
 """
 
 from typing import Any
 
-from celery import shared_task
-from celery.signals import worker_ready
-from django.db import connections
+from celery import bootsteps, shared_task
+from celery.signals import worker_init
 from django.utils.module_loading import import_string
+
+from ..logs import run_logged
 
 HAS_SCHEDULE = False
 
@@ -31,7 +32,15 @@ def database() -> None:
     return None
 
 
-@worker_ready.connect  # type: ignore[untyped-decorator]
-def _start_sweeping(**kwargs: Any) -> None:
-    enqueue("sweep")
-    connections.close_all()
+class _StartSweeping(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Celery starts it on each new connection. A broker that was down has missed wake-ups."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def start(self, consumer: Any) -> None:
+        run_logged("Scheduling the sweep", lambda: enqueue("sweep"))
+
+
+@worker_init.connect  # type: ignore[untyped-decorator]
+def _add_step(sender: Any, **kwargs: Any) -> None:
+    sender.app.steps["consumer"].add(_StartSweeping)

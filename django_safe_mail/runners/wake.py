@@ -46,7 +46,8 @@ def for_mail(attempts: Iterable[EmailAttempt]) -> None:
     soon = clock.now() + HORIZON
     by_database = defaultdict(list)
     for attempt in attempts:
-        if (at := attempt.check_at or attempt.due_at) and at <= soon:
+        # Later work is left to the sweep, but where there is no schedule a task has to start that.
+        if (at := attempt.check_at or attempt.due_at) and (at <= soon or not runner.HAS_SCHEDULE):
             by_database[attempt.database].append(attempt)
     for database, waiting in by_database.items():
         if runner.runs_inline():

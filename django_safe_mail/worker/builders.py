@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from datetime import datetime, timedelta
+from functools import partial
 from queue import SimpleQueue
 from typing import NamedTuple
 
 from django.core.mail import EmailMessage
+from django.db import Error as DatabaseError
 from django.db import connections
 from django.db.models import Min, Q
 
@@ -22,10 +24,11 @@ from ..message.builder_call import BuilderCall
 from ..message.frozen import FORMAT_VERSION
 from ..models import EmailAttempt, EventKind, State
 from ..storage import clock, contents, origin, watchdog
-from ..storage.databases import in_each
+from ..storage.databases import in_each, recover_from
 from ..text import describe
 from .due import ROWS_AHEAD, SENDING_ORDER, Mails
 from .limits import RENEW_EVERY, Lease
+from .recording import RETRY_PAUSE, retry_on_db_error
 from .transport_worker import POLL
 
 THREADS = 8
@@ -69,22 +72,17 @@ class Builders:
         self._threads = 0
         self._looked_at = self._renewed_at = -math.inf
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self.running)
-
     def look_again(self) -> None:
         self._looked_at = -math.inf
 
     def step(self, may_start: Callable[[], bool]) -> float | None:
         """Returns the seconds for which it can wait, or None if it has nothing to do."""
-        ended = [
-            b
-            for b in self.running
-            if b.result.done() or time.monotonic() - b.began > _LONGEST_BUILD
-        ]
+        overdue = time.monotonic() - _LONGEST_BUILD
+        ended = [build for build in self.running if build.result.done() or build.began < overdue]
         for build in ended:
-            self._observe([*filter(None, [_record(build)])])
+            # If it is in a second database that is down, it is built again once that is back.
+            changes = in_each(partial(_record, build), only=[build.attempt.database])
+            self._observe([*filter(None, changes)])
             self.running.remove(build)
             self._threads -= not build.result.done()  # that thread is lost to its builder
         started = may_start() and self._start()
@@ -100,16 +98,12 @@ class Builders:
             return POLL
         if self.lease.is_held:
             self.lease.release()
-            self.look_again()  # a wake-up may have been turned away while the lease was held
-            return 0
         return None
 
     def give_back(self) -> None:
         """A stop does not wait for builders. They send nothing, so they can run again."""
         while self.running:
-            build = self.running[-1]
-            _record(build) if build.result.done() else building.give_back(build.attempt)
-            self.running.pop()
+            building.give_back(self.running.pop().attempt)
 
     def close(self, *, keep_one: bool, seconds: float = 0) -> None:
         for _ in range(self._threads):
@@ -158,8 +152,10 @@ class Builders:
     def _serve(self) -> None:
         while call := self._calls.get():
             result = _call(call[0].attempt, call[1])
-            if isinstance(result, BaseException):
-                connections.close_all()  # they may be what failed
+            for connection in connections.all(initialized_only=True):
+                # It may be what failed. And a pool has fewer connections than there are threads.
+                if isinstance(result, BaseException) or getattr(connection, "pool", None):
+                    connection.close()
             call[0].result.set_result(result)
         connections.close_all()
 
@@ -182,7 +178,17 @@ def _call(attempt: EmailAttempt, packed: bytes) -> Result:
         return error
 
 
-def _record(build: _Build) -> Change | None:
+def _record(build: _Build, database: str) -> Change | None:
+    try:
+        return retry_on_db_error(partial(_record_result, build), RETRY_PAUSE)
+    except DatabaseError as error:
+        # In an outage this fails too, and the result is kept. Otherwise the database objects to
+        # this one mail, as MySQL's utf8mb3 does to an emoji, and that must not stop the others.
+        recover_from(error, database)
+        return building.fail(build.attempt, f"{type(error).__name__}: It could not be stored.")
+
+
+def _record_result(build: _Build) -> Change | None:
     if not build.result.done():
         return building.fail(build.attempt, f"TimeoutError: No result in {_LONGEST_BUILD} seconds.")
     if isinstance(result := build.result.result(), BaseException):

@@ -78,6 +78,7 @@ class DueMail:
         """The last read stopped short of all that was due."""
         self.lost: set[tuple[UUID, int]] = set()
         """The id and version of mail whose change was lost, perhaps to a caller's `cancel()`."""
+        self._locked: set[tuple[UUID, int]] = set()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -85,7 +86,7 @@ class DueMail:
     def read(self, wanted: Q, share: tuple[int, int], skip: Collection[str] = ()) -> list[Entry]:
         """This worker's share of the `wanted` mail, from all databases but those to `skip`."""
         number, workers = share
-        self._locked: set[tuple[UUID, int]] = set()
+        self._locked = set()
         found = in_each(partial(self._read, wanted, ROWS_AHEAD * workers), skip)
         due = sorted(
             (entry for entries in found for entry in entries),
@@ -142,10 +143,10 @@ class DueMail:
             if entry not in self._loaded:
                 batch.append(entry)
         if databases := {entry.database for entry in batch}:
-            loaded = in_each(partial(_load, batch), only=databases)
-            self._loaded |= dict.fromkeys(batch) | {
-                e: m for some in loaded for e, m in some.items()
-            }
+            loaded: dict[Entry, Mail | None] = dict.fromkeys(batch)
+            for found in in_each(partial(_load, batch), only=databases):
+                loaded.update(found)
+            self._loaded |= loaded
 
 
 def _load(batch: list[Entry], database: str) -> dict[Entry, Mail]:

@@ -54,8 +54,8 @@ class Lease:
             leases = {t: lease for t, lease in state.leases.items() if lease["until"] > now}
             others = self._others(leases)
             if self._token not in leases and (
-                list(others.values()).count(0) >= self._limit
-                or len(others) > self._limit
+                list(others.values()).count(0) >= self._limit  # enough are claiming
+                or len(others) > self._limit  # the one extra place is taken
                 or sum(others.values()) >= self._limit * self._connections
             ):
                 return {"leases": leases}
@@ -70,13 +70,12 @@ class Lease:
         self.free_connections = self._limit * self._connections - sum(others.values())
         return state
 
-    def release(self) -> TransportState:
-        state = transport_state.update(
+    def release(self) -> None:
+        transport_state.update(
             self._transport,
             lambda state: {"leases": {t: v for t, v in state.leases.items() if t != self._token}},
         )
         self._taken_at, self.is_held = -math.inf, False
-        return state
 
     def _others(self, leases: dict[str, Any]) -> dict[str, int]:
         """The stalled hand-offs of each other holder in this role."""

@@ -15,8 +15,7 @@ from django.db.models import Q
 from django.db.transaction import TransactionManagementError
 
 from ..conf import get_conf
-from ..lifecycle.changes import Change, Observer
-from ..models import State
+from ..lifecycle.changes import Observer
 from ..storage.databases import open_transactions, recover_from
 from ..storage.watchdog import Watchdog
 from . import due
@@ -49,7 +48,6 @@ class Worker:
         `only` narrows the mail. `call_for_help` is called when another worker could join in: the
         backlog is long and `WORKERS` has room, or this one's time is up and hand-offs have stalled.
         """
-        self._observe = observe
         self._wake_ups: SimpleQueue[object] = SimpleQueue()
         inline = inline or any(c.in_atomic_block for c in connections.all(initialized_only=True))
         self.transports = [
@@ -63,11 +61,9 @@ class Worker:
             )
             for name in (get_conf().transports if transports is None else transports)
         ]
-        self._builders = Builders(self._wake_ups.put, self._built, inline=inline, only=only)
-        self._parts: list[Builders | TransportWorker] = [
-            *[self._builders] * builds,
-            *self.transports,
-        ]
+        self._builders = Builders(self._wake_ups.put, observe, inline=inline, only=only)
+        self._parts: list[Builders | TransportWorker] = [self._builders] if builds else []
+        self._parts += self.transports
 
     def run(
         self,
@@ -91,9 +87,9 @@ class Worker:
                 pause = self._work(forever)
                 while forever and self._await_mail(pause):
                     pause = self._work(forever)
-            except BaseException:
+            except (Exception, SystemExit):  # such as a runner's time limit, but no second Ctrl-C
                 self._until = -math.inf
-                self._work(forever=False)  # whatever went wrong, what was started is recorded
+                self._work(forever=False)  # what was started is still recorded
                 raise
             finally:
                 for part in self._parts:
@@ -101,6 +97,9 @@ class Worker:
 
     def _work(self, forever: bool) -> float:
         """Until no part has anything to do, even after one more look.
+
+        That look comes after the leases are released, since a wake-up that found one held has
+        left its mail to this worker.
 
         Returns how long to rest. Mail that is paused, held or another worker's stays due, and
         looking at it again and again would keep a core busy.
@@ -113,12 +112,13 @@ class Worker:
                     waits = [wait for wait in map(self._step, self._parts) if wait is not None]
             except DatabaseError as error:
                 failing_since = failing_since or time.monotonic()
-                gives_up = self._stop.is_asked or (
-                    not forever and time.monotonic() - failing_since > _DATABASE_PATIENCE
-                )
-                if gives_up and not any(transport.is_busy for transport in self.transports):
-                    raise
                 recover_from(error)
+                # With a hand-off to record, it waits for the database however long that takes.
+                if not any(transport.is_busy for transport in self.transports):
+                    if self._stop.is_asked:
+                        return 0  # leases and builders' holds lapse by themselves
+                    if not forever and time.monotonic() - failing_since > _DATABASE_PATIENCE:
+                        raise
                 time.sleep(RETRY_PAUSE)
                 continue
             failing_since = None
@@ -149,13 +149,6 @@ class Worker:
         """A slow builder keeps this worker anyway, and no other worker may run the rest."""
         is_kept = any(build.began < self._until for build in self._builders.running)
         return self._may_claim() or (is_kept and not self._stop.is_asked)
-
-    def _built(self, changes: list[Change]) -> None:
-        self._observe(changes)
-        queued = {change.attempt.transport for change in changes if change.after == State.QUEUED}
-        for transport in self.transports:
-            if transport.name in queued and not transport.lease.is_held:
-                transport.look_again()
 
     def _wait(self, seconds: float) -> None:
         with suppress(Empty):

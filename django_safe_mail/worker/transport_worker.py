@@ -66,12 +66,12 @@ class TransportWorker:
             for route in self.routes
         ]
         if any(progressed) or (claiming and any(route.is_stale for route in self.routes)):
-            if not any(route.has_mail or route.is_busy for route in self.routes):
-                self.look_again()  # a retry may be due already
             return 0
         if self.is_busy or (has_mail and allowed()):
             return self._wait()
-        return self._leave(claiming)
+        if self.lease.is_held:
+            self.lease.release()
+        return None
 
     def close(self, *, keep_one: bool, seconds: float = 0) -> None:
         """Give each idle connection up to `seconds` to say QUIT."""
@@ -113,7 +113,7 @@ class TransportWorker:
     def _next_work_at(self, now: datetime) -> datetime | None:
         if self._own.state.paused:
             return None
-        times = [limits.next_turn_at(r.conf, r.state) or now for r in self.routes if r.has_mail]
+        times = self._next_turns(now)
         if now in times or self._only:
             return min(times, default=None)
         probes = [*filter(None, (holds.next_probe_at(route.state, now) for route in self.routes))]
@@ -121,16 +121,21 @@ class TransportWorker:
             times += probes
         return min(filter(None, [*times, due.next_due_at(self.name, after=now)]), default=None)
 
+    def _next_turns(self, now: datetime) -> list[datetime]:
+        """When `RATE` lets each route that has mail send some."""
+        return [limits.next_turn_at(r.conf, r.state) or now for r in self.routes if r.has_mail]
+
     def _has_work(self) -> bool:
         now = clock.now()
-        turns = [limits.next_turn_at(r.conf, r.state) or now for r in self.routes if r.has_mail]
+        turns = self._next_turns(now)
         # Leaving would cut a slow RATE down to one mail for each sweep or run of cron.
         if turns and min(turns) <= now + (_WAIT_FOR_RATE if self._linger else timedelta()):
             return True
         is_soon = self.next_at is not None and self._seen_until < self.next_at <= now + self._linger
-        return is_soon or (self.lease.is_held and self._is_wanted())
+        return is_soon or self._is_wanted()
 
     def _is_wanted(self) -> bool:
+        """Whether a wake-up speaks for mail that may have committed since the last look."""
         wanted_until = self._own.state.wanted_until
         return bool(self._linger and wanted_until and wanted_until > self._seen_until)
 
@@ -140,16 +145,12 @@ class TransportWorker:
         was_stalled = self._stalled
         self._stalled = 0 if claiming else sum(len(route.pool.busy) for route in self.routes)
         has_room = self.take_lease() and self.lease.share[1] < self._own.conf.workers
-        if (claiming and has_room and self._own.due.has_more) or 0 < self._stalled != was_stalled:
+        has_backlog = claiming and self._own.due.has_more
+        if (has_room and has_backlog) or (self._stalled and self._stalled != was_stalled):
             self._call_for_help()
 
     def _wait(self) -> float:
-        turns = (limits.next_turn_at(r.conf, r.state) for r in self.routes if r.has_mail)
-        return min([POLL, *((turn - clock.now()).total_seconds() for turn in turns if turn)])
-
-    def _leave(self, claiming: bool) -> float | None:
-        if not self.lease.is_held:
-            return None
-        self._own.state = self.lease.release()
-        # A wake-up may have been turned away just now, while the lease was still held.
-        return POLL if claiming and self._is_wanted() and self.take_lease() else None
+        now = clock.now()
+        return min(
+            [POLL, *((at - now).total_seconds() for at in self._next_turns(now) if at > now)]
+        )

@@ -1,4 +1,4 @@
-"""A TCP proxy in front of the test's database, which a test can cut or silence."""
+"""A TCP proxy in front of a database or a broker, which a test can cut or silence."""
 
 import socket
 import threading
@@ -9,12 +9,13 @@ from django.db import connection
 _PORTS = {"postgresql": 5432, "mysql": 3306}
 
 
-class DatabaseProxy:
+class TcpProxy:
+    def __init__(self, host, port):
+        self._target = host, port
+
     def __enter__(self):
-        given = connection.settings_dict
-        self._target = given["HOST"], int(given["PORT"] or _PORTS[connection.vendor])
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.database = given | {"HOST": "127.0.0.1", "PORT": self._listener.getsockname()[1]}
+        self.port = self._listener.getsockname()[1]
         self.is_down = False
         self.connected = self.turned_away = 0
         self._sockets, self._silenced = [], set()
@@ -55,6 +56,16 @@ class DatabaseProxy:
                 if sink not in self._silenced:
                     sink.sendall(data)
         _shut(sink)
+
+
+class DatabaseProxy(TcpProxy):
+    def __init__(self):
+        given = connection.settings_dict
+        super().__init__(given["HOST"], int(given["PORT"] or _PORTS[connection.vendor]))
+
+    @property
+    def database(self):
+        return connection.settings_dict | {"HOST": "127.0.0.1", "PORT": self.port}
 
 
 def _shut(sock):

@@ -2,6 +2,7 @@
 
 import os
 from importlib.util import find_spec
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 import pytest
@@ -16,6 +17,7 @@ from django_safe_mail.testing.factories import EmailAttemptFactory
 from django_safe_mail.worker import transport_state
 from tests.support import MODERN, PAT, SAM, queue, state, wait_for
 from tests.support.builders import report
+from tests.support.tcp_proxy import TcpProxy
 
 from .support import arrived_once, backlog, states
 
@@ -71,6 +73,22 @@ def test_a_real_worker_sends_retries_builds_and_sweeps(project, set_up):
         EmailAttempt.objects.filter(pk=stale.pk).update(claim_expires_at=F("created_at"))
         wait_for(lambda stale=stale: state(stale) == "uncertain")
     assert arrived_once(project.server) == 2
+
+
+@pytest.mark.servers
+def test_celery_sweeps_as_soon_as_its_broker_is_back(project, enter):
+    command = on_celery(project)
+    redis = urlsplit(project.settings["CELERY_BROKER_URL"])
+    proxy = enter(TcpProxy(redis.hostname, redis.port or 6379))
+    project.settings["CELERY_BROKER_URL"] = f"redis://127.0.0.1:{proxy.port}{redis.path}"
+    project.settings["TEST_SWEEP_EVERY"] = 80
+    project.start(*command)
+    wait_for(lambda: transport_state.read("default").swept_at)
+    proxy.is_down = True
+    proxy.cut()
+    assert project.run("sendtestemail", SAM) == 0
+    proxy.is_down = False
+    wait_for(lambda: project.server.copies(SAM))
 
 
 @pytest.mark.servers

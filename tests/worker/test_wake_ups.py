@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -13,7 +14,8 @@ from django_q.tasks import async_task
 
 from django_safe_mail import send_later, tasks
 from django_safe_mail.apps import schedule_sweep
-from django_safe_mail.runners import django_q
+from django_safe_mail.recovery import provider_checks, retention
+from django_safe_mail.runners import django_q, wake
 from django_safe_mail.storage import clock
 from django_safe_mail.testing import FakeProvider
 from django_safe_mail.worker import senders, transport_state
@@ -127,6 +129,63 @@ def test_a_task_stays_for_mail_that_shares_its_wake_up(live):
         mail = queue()
         task.result()
     assert state(mail) == "sent"
+
+
+@pytest.mark.parametrize(("age", "seconds"), [(-1, 5), (2, 3), (60, 1)])
+def test_a_slice_counts_from_its_wake_up_and_what_is_left_gets_another(
+    live, monkeypatch, age, seconds
+):
+    slices, now = [], time.time()
+    monkeypatch.setattr(clock, "seconds", lambda: now)
+    monkeypatch.setattr(retention, "prune", lambda seconds: slices.append(seconds) or True)
+    tasks.prune(clock.seconds() - age)
+    assert (slices, woken()) == ([pytest.approx(seconds)], ["prune"])
+
+
+def test_asking_the_provider_goes_on_and_wakes_the_mail_that_a_hold_kept(live, monkeypatch):
+    queue()
+    OrmQ.objects.all().delete()
+    monkeypatch.setattr(provider_checks, "inquire", lambda conf, seconds: True)
+    tasks.inquire("default", 0)
+    assert woken() == ["deliver", "inquire"]
+
+
+def test_a_build_task_looks_again_at_the_time_for_which_it_is_meant(live, monkeypatch):
+    mails = []
+    monkeypatch.setattr(tasks, "_wait_until", lambda moment: mails.append(send_later(report)))
+    tasks.build(clock.seconds() + 60)
+    assert [state(mail) for mail in mails] == ["queued"]
+
+
+def test_a_builder_that_failed_gets_a_wake_up_for_its_retry(live, monkeypatch, configure):
+    configure(RETRY_DELAYS=[30])
+    send_later(report, "a subject\nof two lines")
+    queued = []
+    monkeypatch.setattr(django_q, "enqueue", lambda task, at, delay: queued.append(task))
+    tasks.build(clock.seconds())
+    assert queued == ["build"]
+
+
+def test_with_no_schedule_a_restart_leaves_one_chain_of_sweeps(live, monkeypatch):
+    queued = []
+    monkeypatch.setattr(django_q, "HAS_SCHEDULE", False)
+    monkeypatch.setattr(wake, "at", lambda call, when: queued.append(when.timestamp()))
+    tasks.sweep()
+    tasks.sweep()  # the sweep that the first worker queued may have died with it
+    assert len(queued) == 2
+    tasks.sweep(queued[0])  # but it has not
+    assert len(queued) == 2
+    tasks.sweep(queued[1])
+    assert len(queued) == 3
+
+
+@pytest.mark.parametrize(("has_schedule", "expected"), [(True, []), (False, ["deliver"])])
+def test_mail_for_tomorrow_wakes_a_task_only_to_start_the_sweep(
+    live, monkeypatch, has_schedule, expected
+):
+    monkeypatch.setattr(django_q, "HAS_SCHEDULE", has_schedule)
+    queue(send_at=clock.now() + timedelta(days=1))
+    assert woken() == expected
 
 
 def test_the_next_task_finds_a_connection_open(outbox_in_memory, enter, configure):

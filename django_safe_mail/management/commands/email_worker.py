@@ -6,6 +6,7 @@ from django.core.management.base import BaseCommand
 from django.db import connections
 
 from ...conf import get_conf
+from ...logs import run_logged
 from ...recovery import provider_checks, reconcile, retention
 from ...storage.watchdog import Watchdog
 from ...worker.loop import Worker
@@ -47,6 +48,8 @@ def _sweep(stop: Stop, ended: threading.Event) -> None:
         for connection in connections.all():
             stack.enter_context(connection.execute_wrapper(watched))
         while not ended.is_set():
-            reconcile.run(reconcile.steps(ask=ask, deliver=lambda: None, prune=prune))
+            for doing, step in reconcile.steps(ask=ask, deliver=lambda: None, prune=prune).items():
+                if not ended.is_set():  # in an outage, each step may wait for a connection
+                    run_logged(doing, step)
             connections.close_all()
             ended.wait(reconcile.SWEEP_EVERY.total_seconds())
