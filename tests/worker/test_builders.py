@@ -88,12 +88,12 @@ def test_an_open_cancel_does_not_keep_the_worker(smtp):
 
 def test_eight_run_at_once_and_one_that_never_ends_is_left_behind(smtp, monkeypatch, tmp_path):
     monkeypatch.setattr(builders, "_LONGEST_BUILD", 0.3)
-    for _ in range(10):
-        send_later(slow_report, str(tmp_path))
+    mails = [send_later(slow_report, str(tmp_path)) for _ in range(10)]
     kinds = []
     Worker(observe=lambda changes: kinds.extend(change.kind for change in changes)).run()
     (tmp_path / "go on").touch()
     assert (kinds.index("build_failed"), kinds.count("build_failed")) == (8, 10)
+    assert "No result in" in events(mails[0], "build_failed")[0].detail["reply"]
 
 
 def test_a_slow_builder_keeps_its_mail_from_other_workers(outbox_to):
