@@ -7,6 +7,7 @@ from uuid import UUID
 from ..conf import get_conf
 from ..lifecycle import handoffs, screening
 from ..lifecycle.changes import Change
+from ..message.portability import is_for_one_provider
 from ..models import Status
 from ..transports.base import Transport
 from ..transports.types import Envelope, Handoff
@@ -18,7 +19,6 @@ TURN = 0.05
 """Seconds of a project's callbacks after which the loop goes back to the answers in hand."""
 
 _BYTES_IN_FLIGHT = 48 * 2**20
-_PORTABLE_EXTRAS = {"metadata", "tags", "track_clicks", "track_opens"}
 
 
 class Start(NamedTuple):
@@ -85,9 +85,8 @@ class Chooser:
         needs_envelope = attempt.accepted_at and not transport.has_envelope
         if attempt.transport != transport.conf.name:
             fields = mail.message.fields
-            # A template or merge data lives at one provider, and an API strips a signature.
-            is_tied = any(v for name, v in fields.extras.items() if name not in _PORTABLE_EXTRAS)
-            if needs_envelope or is_tied or (fields.sealed and not transport.has_envelope):
+            loses_signature = fields.sealed and not transport.has_envelope
+            if needs_envelope or loses_signature or is_for_one_provider(fields):
                 return handoffs.keep_from_fallback(attempt, transport.conf.name)
         if needs_envelope:
             return handoffs.refuse(attempt, "This backend cannot send to only the rest.")

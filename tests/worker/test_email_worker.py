@@ -8,8 +8,9 @@ from django.db.models import F
 
 from django_safe_mail import send_later
 from django_safe_mail.models import EmailAttempt
-from django_safe_mail.testing import FlakySmtpServer
+from django_safe_mail.testing import FakeProvider, FlakySmtpServer
 from django_safe_mail.testing.factories import EmailAttemptFactory
+from django_safe_mail.worker import transport_state
 from tests.support import PAT, SAM, fresh, queue, state, wait_for
 from tests.support.builders import report, slow_report
 from tests.support.project import Project
@@ -74,6 +75,17 @@ def test_a_stalled_transport_holds_up_no_other(site, enter, configure):
     others = [queue(), queue(SAM, transport="stalling")]
     wait_for(lambda: {state(mail) for mail in others} == {"sent"})
     assert state(stalled) == "claimed"
+
+
+@pytest.mark.servers
+def test_doubt_is_settled_between_sweeps(transactional_db, enter, tmp_path):
+    site = enter(Project(FakeProvider(), tmp_path))
+    site.server.will("accept_then_close")
+    site.start("email_worker")
+    wait_for(lambda: transport_state.read("default").swept_at)
+    mail = queue()
+    wait_for(lambda: state(mail) == "sent")
+    assert (bool(mail.doubted_at), len(site.server.inbox)) == (True, 1)
 
 
 def drains_through(site, trouble, command="email_worker"):

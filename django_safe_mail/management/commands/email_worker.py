@@ -1,5 +1,8 @@
 import threading
+import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from django.core.management.base import BaseCommand
@@ -11,6 +14,8 @@ from ...recovery import provider_checks, reconcile, retention
 from ...storage.watchdog import Watchdog
 from ...worker.loop import Worker
 from ...worker.stopping import Stop
+
+_ASK_EVERY = 2
 
 
 class Command(BaseCommand):
@@ -51,5 +56,16 @@ def _sweep(stop: Stop, ended: threading.Event) -> None:
             for doing, step in reconcile.steps(ask=ask, deliver=lambda: None, prune=prune).items():
                 if not ended.is_set():  # in an outage, each step may wait for a connection
                     run_logged(doing, step)
+            next_sweep = time.monotonic() + reconcile.SWEEP_EVERY.total_seconds()
+            if not run_logged(
+                "Asking the providers", partial(_keep_asking, ask, ended, next_sweep)
+            ):
+                ended.wait(next_sweep - time.monotonic())
             connections.close_all()
-            ended.wait(reconcile.SWEEP_EVERY.total_seconds())
+
+
+def _keep_asking(ask: Callable[[str], None], ended: threading.Event, until: float) -> None:
+    """Between sweeps too, since a hold for lost answers may be waiting for the evidence."""
+    while not ended.wait(_ASK_EVERY) and time.monotonic() < until:
+        for name in get_conf().transports:
+            ask(name)
