@@ -39,6 +39,7 @@ _A_LIMIT = _words(r"relay|throttl|too (many|much)|\blimit|quota")
 _A_BAN = _words(r"account|suspend")
 _GREYLISTING = _words(r"gr[ae]y.?list")
 
+# How a proxy says that it passed the mail on, and heard nothing back.
 _NEXT_HOP = _words(r"upstream|downstream|back.?end|next.hop|proxy|remote|relay (server|host)|\bMTA")
 _NO_ANSWER = _words(r"time[d -]*out|deadline|disconnect|\bEOF\b|\bnot? (answer|re[sp])")
 _CUT_OFF = _words(r"lost|closed|reset|drop|broke")

@@ -17,11 +17,12 @@ _THE_ACCOUNT = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_LINK_OR_HOST = re.compile(r"https?://[^\s\"]+|(?<![\w.-])[a-z0-9.-]+\.[a-z]{2,}\b")
 
 
 def own_words(reply: str) -> str:
-    """Without addresses and links, in which any word may turn up."""
-    return without_addresses(re.sub(r"https?://[^\s\"]+", "", reply))
+    """Without addresses, links and host names, in which any word may turn up."""
+    return _LINK_OR_HOST.sub("", without_addresses(reply))
 
 
 def blames_account(reply: str) -> bool:

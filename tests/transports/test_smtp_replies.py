@@ -79,6 +79,8 @@ def test_words_that_we_do_not_know_are_never_final(code, status, words):
         ("reply", "451 4.3.0 read tcp 10.0.0.2:25: i/o timeout", "unknown"),
         ("reply", "554 5.0.0 Transaction failed: write: broken pipe", "unknown"),
         ("reply", "451 Connection reset by peer", "unknown"),
+        ("rcpt", "550 5.1.2 Host daily.example not found", "permanent"),
+        ("reply", "421 4.4.2 proxy.example.com Error: timeout exceeded", "fault"),
         ("reply", "550 5.1.1 Gone", "permanent"),
         ("mail", "552 5.3.4 Message size exceeds fixed limit", "permanent"),
         ("reply", "554 5.6.0 Malformed MIME", "permanent"),
