@@ -3,7 +3,6 @@
 Their names and arguments lie in users' brokers and schedules.
 """
 
-import math
 import time
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -58,12 +57,8 @@ def prune(meant_for: float) -> None:
 
 
 def sweep(meant_for: float = 0) -> None:
-    """Slow steps go to tasks of their own.
-
-    With no time, it comes from a worker that has just started. The next sweep may have died with
-    the worker before it, so it queues another.
-    """
-    _keep_sweeping(meant_for or math.inf)
+    """Slow steps go to tasks of their own."""
+    _keep_sweeping(meant_for)
     reconcile.run(
         reconcile.steps(ask=_wake_inquirer, deliver=_wake_all, prune=lambda: prune(clock.seconds()))
     )

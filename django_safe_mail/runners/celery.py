@@ -1,7 +1,7 @@
 """Celery, which finds the task through `app.autodiscover_tasks()`.
 
-A retry's wake-up is a task with a countdown. So is the sweep, which needs no beat: a worker that
-connects to the broker queues one, and each queues the next.
+A retry's wake-up is a task with a countdown. The sweep needs no beat: each worker queues one when
+it connects to the broker, and then every minute.
 """
 
 from typing import Any
@@ -12,7 +12,8 @@ from django.utils.module_loading import import_string
 
 from ..logs import run_logged
 
-HAS_SCHEDULE = False
+HAS_SCHEDULE = True
+SWEEP_EVERY = 60
 
 
 @shared_task(name="django_safe_mail.run", ignore_result=True)  # type: ignore[untyped-decorator]
@@ -32,15 +33,25 @@ def database() -> None:
     return None
 
 
-class _StartSweeping(bootsteps.StartStopStep):  # type: ignore[misc]
+def _queue_sweep() -> None:
+    run_logged("Scheduling the sweep", lambda: enqueue("sweep"))
+
+
+class _Sweeping(bootsteps.StartStopStep):  # type: ignore[misc]
     """Celery starts it on each new connection. A broker that was down has missed wake-ups."""
 
     requires = ("celery.worker.consumer.tasks:Tasks",)
+    _repeating: Any = None
 
     def start(self, consumer: Any) -> None:
-        run_logged("Scheduling the sweep", lambda: enqueue("sweep"))
+        _queue_sweep()
+        self._repeating = consumer.timer.call_repeatedly(SWEEP_EVERY, _queue_sweep)
+
+    def stop(self, consumer: Any) -> None:
+        if self._repeating:
+            self._repeating.cancel()
 
 
 @worker_init.connect  # type: ignore[untyped-decorator]
 def _add_step(sender: Any, **kwargs: Any) -> None:
-    sender.app.steps["consumer"].add(_StartSweeping)
+    sender.app.steps["consumer"].add(_Sweeping)

@@ -50,6 +50,8 @@ if __name__ == "__main__":
         )
     if settings.SAFE_MAIL.get("RUNNER") == "celery":
         from tests.support.celery_app import app
+
+        pkgutil.resolve_name("django_safe_mail.runners.celery").SWEEP_EVERY = seconds or 60
     if sys.argv[1] == "celery":
         app.worker_main(sys.argv[2:])
     else:

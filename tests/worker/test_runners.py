@@ -68,7 +68,7 @@ def test_a_real_worker_sends_retries_builds_and_sweeps(project, set_up):
     wait_for(lambda: project.server.copies(SAM))
     assert project.run("shell", "--no-imports", "-c", SEND_LATER) == 0
     wait_for(lambda: project.server.copies(PAT))
-    for _ in range(2):  # each sweep queues the next
+    for _ in range(2):
         stale = EmailAttemptFactory(state="claimed")
         EmailAttempt.objects.filter(pk=stale.pk).update(claim_expires_at=F("created_at"))
         wait_for(lambda stale=stale: state(stale) == "uncertain")

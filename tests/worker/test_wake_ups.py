@@ -166,17 +166,15 @@ def test_a_builder_that_failed_gets_a_wake_up_for_its_retry(live, monkeypatch, c
     assert queued == ["build"]
 
 
-def test_with_no_schedule_a_restart_leaves_one_chain_of_sweeps(live, monkeypatch):
+def test_with_no_schedule_there_is_one_chain_of_sweeps(live, monkeypatch):
     queued = []
     monkeypatch.setattr(django_q, "HAS_SCHEDULE", False)
     monkeypatch.setattr(wake, "at", lambda call, when: queued.append(when.timestamp()))
+    tasks.build(0)
     tasks.sweep()
-    tasks.sweep()  # the sweep that the first worker queued may have died with it
+    assert len(queued) == 1
+    tasks.sweep(queued[0])
     assert len(queued) == 2
-    tasks.sweep(queued[0])  # but it has not
-    assert len(queued) == 2
-    tasks.sweep(queued[1])
-    assert len(queued) == 3
 
 
 @pytest.mark.parametrize(("has_schedule", "expected"), [(True, []), (False, ["deliver"])])
