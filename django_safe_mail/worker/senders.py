@@ -14,13 +14,13 @@ from django.db import connections
 from ..conf import TransportConf
 from ..text import describe, one_line
 from ..transports.base import Transport
+from ..transports.deadline import CONNECT_TIMEOUT
 from ..transports.factory import make_transport
 from ..transports.types import Outcome, Verdict
 from .due import Mail
 from .recording import Answered, Job, record_late
 
 _HANG_UP_AFTER = 15
-_CONNECT_SECONDS = 20  # short enough for a fallback to take over within 30
 
 Reply = Future[Outcome | None]
 
@@ -113,7 +113,7 @@ class Pool:
                 sender.close()
                 sender = None
             sender = sender or Sender(self._conf)
-            seconds = min(self._conf.timeout.total_seconds(), _CONNECT_SECONDS)
+            seconds = min(self._conf.timeout.total_seconds(), CONNECT_TIMEOUT)
             deadline = time.monotonic() + seconds
             self.opening[sender] = _Opening(
                 sender.call(partial(sender.connect, deadline)), deadline

@@ -47,7 +47,7 @@ def recover(project, after=241):
         ("before", "transports.smtp_conversation.Conversation._upload", "uncertain", 0),
         ("after", "transports.smtp_conversation.Conversation._upload", "uncertain", 1),
         ("before", "lifecycle.handoffs.report", "uncertain", 1),
-        ("after", "worker.transport_worker.TransportWorker._leave", "sent", 1),
+        ("before", "announcements._send", "sent", 1),
     ],
     ids=[
         *("after rendering", "after storing it", "before the claim", "after the claim"),
