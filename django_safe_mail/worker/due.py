@@ -117,6 +117,9 @@ class DueMail:
     def drop(self, ids: Collection[UUID]) -> None:
         self.replace([entry for entry in self._entries if entry.id not in ids])
 
+    def drop_databases(self, databases: Collection[str]) -> None:
+        self.replace([entry for entry in self._entries if entry.database not in databases])
+
     def first(self) -> Mail | None:
         """Mail that has changed since it was read is passed over."""
         while self._entries:

@@ -63,7 +63,7 @@ class Route:
         """Read ahead in the `offered` mail, which is what no earlier route can send."""
         # Mail that is chained behind a stalled hand-off is better off on another connection.
         self.pool.unchain(after=limits.RENEW_EVERY)
-        unreachable = {answered.job.attempt.database for answered in self._answers}
+        unreachable = self._unreachable()
         entries = self.due.read(offered & ~holds.held(self.state), share, unreachable)
         # One probe at a time, across all workers.
         if not any(sending.job.attempt.pk == self._probe for sending in self.pool.busy.values()):
@@ -103,6 +103,10 @@ class Route:
             self.pool.grow_to(min(most, len(self.pool.busy) + len(self.due)))
             self.due.load_ahead(self.pool.width)
         return progressed
+
+    def _unreachable(self) -> set[str]:
+        """Nothing more is claimed in a database until it has taken the answers in hand."""
+        return {answered.job.attempt.database for answered in self._answers}
 
     def _collect(self) -> None:
         answers, fault = self.pool.collect_answers(), self.pool.collect_opened()
@@ -159,8 +163,8 @@ class Route:
         if lost:
             self.due.lost |= {(change.attempt.pk, change.attempt.version) for change in lost}
             self.due.has_more = True
-        if self._answers:
-            self.forget()
+        if unreachable := self._unreachable():
+            self.due.drop_databases(unreachable)
         return not self._answers
 
     def _announce(self) -> None:

@@ -109,8 +109,9 @@ def test_with_an_answer_to_record_even_a_stop_waits_for_the_database(smtp, monke
 
 
 @pytest.mark.django_db(transaction=True, databases=["default", "other"])
-def test_a_second_database_that_turns_read_only_stalls_only_its_own_mail(smtp):
-    sent_here = []
+def test_a_second_database_that_turns_read_only_stalls_only_its_own_mail(outbox_to):
+    # Its one connection is chained, and so is closed when the next claim fails.
+    smtp, sent_here = outbox_to(StatefulSmtpServer(), CONNECTIONS=1, TIMEOUT=20), []
 
     def read_only(execute, sql, *arguments):
         refuses = smtp.inbox and not sent_here and "UPDATE" in sql
