@@ -19,7 +19,7 @@ class ApiTransport(Transport):
     @property
     def default_connections(self) -> int:  # type: ignore[override]
         # A fresh connection takes three round trips for each mail, and a kept one takes one.
-        return 8 if self.replay_window else 16
+        return 8 if self.replay_window else 24
 
     @cached_property
     def connection(self) -> Connection:

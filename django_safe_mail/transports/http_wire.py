@@ -5,6 +5,7 @@ import io
 import os
 import socket
 import ssl
+import threading
 import time
 from base64 import b64encode
 from collections.abc import Mapping
@@ -20,6 +21,8 @@ from .deadline import Stopwatch, limit, send_all, time_left, to_connect
 
 MAX_REPLY = 4 * 2**20
 _REUSE_WITHIN = 1  # seconds; servers close idle connections after five or more
+
+_making_context = threading.Lock()
 
 
 class Route(NamedTuple):
@@ -67,7 +70,10 @@ class Connection:
             if route.proxy:
                 self._tunnel(route, deadline)
             limit(self._sock, deadline)
-            self._sock = _tls_context(route.verify, route.cert).wrap_socket(
+            # Threads that start together would each make one, and a session suits only its own.
+            with _making_context:
+                context = _tls_context(route.verify, route.cert)
+            self._sock = context.wrap_socket(
                 self._sock, server_hostname=route.host.rstrip("."), session=self._tls_session
             )
             watch.lap("tls")

@@ -14,7 +14,7 @@ import trustme
 
 from django_safe_mail.testing.http import response
 from tests.proof.programs import find_program, free_port, open_folder
-from tests.support import wait_for
+from tests.support import at_once, wait_for
 from tests.support.apis import FakeApi
 
 from .test_api_replies import hand_over, transport_to
@@ -88,6 +88,12 @@ def test_reuse_is_the_default_only_with_replays(
     api = enter(KeepsAlive(name, context))
     assert send(connect(api, keep_alive=keep_alive), 3) == {"accepted"}
     assert api.resumed == [False, True, True][:connections]
+
+
+def test_connections_that_start_together_can_each_resume(enter, context, connect):
+    api = enter(KeepsAlive("postmark", context))
+    transports = [connect(api) for _ in range(8)]
+    assert at_once(8, lambda number: send(transports[number], 2)) == [{"accepted"}] * 8
 
 
 def test_no_reuse_when_told_to_close(enter, connect):
