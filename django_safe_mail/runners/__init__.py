@@ -1,5 +1,6 @@
 """Thin adapters from a task queue to the worker's loop. `SAFE_MAIL["RUNNER"]` chooses one."""
 
+from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -31,5 +32,10 @@ def runner_name() -> str:
 
 
 def get_runner() -> Runner | None:
-    module = _MODULES.get(runner_name())
+    return _adapter(runner_name())
+
+
+@cache
+def _adapter(name: str) -> Runner | None:
+    module = _MODULES.get(name)
     return cast("Runner", import_module(f"{__name__}.{module}")) if module else None

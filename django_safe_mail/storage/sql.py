@@ -15,7 +15,7 @@ from ..message.frozen import FORMAT_VERSION
 from ..models import EmailAttempt, Event, EventKind, SearchTerm, State
 from ..models.fields import StorableJSONEncoder, utc_text
 from ..models.recipient import dump_recipients
-from . import origin
+from . import origin, prepared
 
 Row = dict[str, Any]
 
@@ -164,12 +164,12 @@ def swap(
         return _swap_at_once(connection, updates, events, terms)
     quote, won = connection.ops.quote_name, set()
     with connection.cursor() as cursor:
-        ids = [update["id"] for update in updates]
+        ids = {update["id"] for update in updates}
         if connection.features.has_select_for_update_skip_locked:
             among = ",".join(["%s"] * len(ids))
             query = f"SELECT id FROM {_ATTEMPTS} WHERE id IN ({among}) FOR UPDATE SKIP LOCKED"
-            cursor.execute(query, ids)
-            ids = [str(found).replace("-", "") for (found,) in cursor.fetchall()]
+            cursor.execute(query, list(ids))
+            ids = {str(found).replace("-", "") for (found,) in cursor.fetchall()}
         for update in (update for update in updates if update["id"] in ids):
             values = {
                 name: value for name, value in update.items() if name not in ("id", "version")
@@ -192,10 +192,8 @@ def _swap_at_once(
 ) -> set[str]:
     columns = frozenset().union(*updates) - {"id", "version"}
     ids = "{" + ",".join(update["id"] for update in updates) + "}"
-    with connection.cursor() as cursor:
-        values = [_to_json(updates), ids, _to_json(events), _to_json(terms)]
-        cursor.execute(_swap_statement(columns), values)
-        return {row[0].hex for row in cursor.fetchall()}
+    values = [_to_json(updates), ids, _to_json(events), _to_json(terms)]
+    return {row[0].hex for row in prepared.fetch(connection, _swap_statement(columns), values)}
 
 
 @lru_cache(maxsize=256)

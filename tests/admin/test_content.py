@@ -109,7 +109,11 @@ def test_the_page_takes_its_looks_from_the_body_that_is_not_for_outlook(make, re
         '<body title="a > b" class="wide" style="margin: 0" onload="run()">Hi'
     )
     response = reviewer.get(url("content", make(message=rich_message(markup)).pk))
-    assert response.context["preview"].html.rstrip().endswith(
-        '<body tabindex="0" class="wide" dir="rtl" style=";color: red;margin: 0" '
-        'title="a &gt; b">Hi'
+    assert (
+        response.context["preview"]
+        .html.rstrip()
+        .endswith(
+            '<body tabindex="0" class="wide" dir="rtl" style=";color: red;margin: 0" '
+            'title="a &gt; b">Hi'
+        )
     )
