@@ -129,7 +129,8 @@ def test_retry_after_may_be_a_date(outbox):
     )
 
 
-def test_a_503_slows_the_transport_so_that_a_backlog_does_not_turn_to_doubt(outbox):
+def test_a_503_slows_the_transport_so_that_a_backlog_does_not_turn_to_doubt(outbox_to):
+    outbox = outbox_to(FakeApi("gateway"), TIMEOUT=20, CONNECTIONS=8)
     outbox.server.on_send = lambda request: request.reply(503, {})
     mails = [queue() for _ in range(60)]
     outbox.deliver()
