@@ -167,7 +167,9 @@ def swap(
         ids = {update["id"] for update in updates}
         if connection.features.has_select_for_update_skip_locked:
             among = ",".join(["%s"] * len(ids))
-            query = f"SELECT id FROM {_ATTEMPTS} WHERE id IN ({among}) FOR UPDATE SKIP LOCKED"
+            # If they are most of the table, MariaDB would scan another index and lock all its rows.
+            table = f"{_ATTEMPTS} FORCE INDEX (PRIMARY)"
+            query = f"SELECT id FROM {table} WHERE id IN ({among}) FOR UPDATE SKIP LOCKED"
             cursor.execute(query, list(ids))
             ids = {str(found).replace("-", "") for (found,) in cursor.fetchall()}
         for update in (update for update in updates if update["id"] in ids):
