@@ -1,4 +1,4 @@
-"""The threads that own the sockets. They never touch the database."""
+"""The threads that own the sockets. Only a project's own code makes queries in them."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from django.db import connections
+from django.db import close_old_connections, connections
 
 from ..conf import TransportConf
 from ..text import describe, one_line
@@ -61,6 +61,8 @@ class Sender:
         while call := self._next_call():
             call[1].set_result(call[0]())
             del call  # it holds the message
+            # As after a request: a `post_send` receiver's query must not use up a database pool.
+            close_old_connections()
         self._hang_up()
 
     def _next_call(self) -> tuple[Callable[[], Outcome | None], Reply] | None:

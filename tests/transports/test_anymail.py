@@ -9,6 +9,7 @@ from anymail.exceptions import AnymailCancelSend
 from anymail.message import AnymailMessage
 from anymail.signals import post_send, pre_send
 from django.core.mail import EmailMessage
+from django.db import connection
 from django.utils import timezone
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
@@ -110,6 +111,20 @@ def test_a_receiver_that_raises(outbox, request, signal, error, expected, posts)
     mail = queue()
     outbox.deliver()
     assert (state(mail), len(outbox.server.sends)) == (expected, posts)
+
+
+def test_a_receivers_database_connection_is_given_back_after_each_mail(outbox_to, request):
+    outbox, was_open = outbox_to(FakeApi("postmark"), TIMEOUT=20, CONNECTIONS=1), []
+
+    def query(**kwargs):
+        was_open.append(connection.connection is not None)
+        connection.ensure_connection()
+
+    post_send.connect(query)
+    request.addfinalizer(lambda: post_send.disconnect(query))
+    queue(), queue()
+    outbox.deliver()
+    assert was_open == [False, False]
 
 
 class MountsRetries(postmark.EmailBackend):
