@@ -15,12 +15,12 @@ _NOT_HERE = ("26", "42", "0A")
 """The classes of SQLSTATE for a statement that is missing, there already, or not supported."""
 
 _prepared_at: WeakKeyDictionary[Any, dict[str, float]] = WeakKeyDictionary()
-_behind_a_pooler: set[str] = set()
+_may_change_session: dict[str, bool] = {}
 
 
 def fetch(connection: BaseDatabaseWrapper, statement: str, values: list[str]) -> list[Any]:
     with connection.cursor() as cursor:
-        if _may_prepare(connection):
+        if _may_prepare(connection, cursor):
             try:
                 name = _prepare(
                     cursor, statement, _prepared_at.setdefault(connection.connection, {})
@@ -31,19 +31,22 @@ def fetch(connection: BaseDatabaseWrapper, statement: str, values: list[str]) ->
                 diagnosis = getattr(error.__cause__, "diag", None)
                 if not (diagnosis and str(diagnosis.sqlstate).startswith(_NOT_HERE)):
                     raise
-                # PgBouncer can give each statement to another session. This one did not run.
-                _behind_a_pooler.add(connection.alias)
+                # Its session was reset, as by a pool's DISCARD ALL. The statement did not run.
+                _may_change_session[connection.alias] = True
         cursor.execute(statement, values)
         return list(cursor.fetchall())
 
 
-def _may_prepare(connection: BaseDatabaseWrapper) -> bool:
-    return (
-        connection.get_autocommit()  # the error that shows a pooler would abort a transaction
-        and connection.alias not in _behind_a_pooler
-        # EXECUTE takes no bound parameters.
-        and not connection.settings_dict["OPTIONS"].get("server_side_binding")
-    )
+def _may_prepare(connection: BaseDatabaseWrapper, cursor: Any) -> bool:
+    if not connection.get_autocommit():
+        return False  # a missing statement would abort the transaction
+    if connection.settings_dict["OPTIONS"].get("server_side_binding"):
+        return False  # EXECUTE takes no bound parameters
+    if connection.alias not in _may_change_session:
+        # PgBouncer can give each statement to another session, and greets with an id of its own.
+        cursor.execute("SELECT pg_backend_pid() <> %s", [connection.connection.info.backend_pid])
+        _may_change_session[connection.alias] = cursor.fetchone()[0]
+    return not _may_change_session[connection.alias]
 
 
 def _prepare(cursor: Any, statement: str, prepared_at: dict[str, float]) -> str:
