@@ -26,7 +26,7 @@ from ..models import EmailAttempt, EventKind, State
 from ..storage import clock, contents, origin, watchdog
 from ..storage.databases import in_each, recover_from
 from ..text import describe
-from .due import ROWS_AHEAD, SENDING_ORDER, Mails
+from .due import ROWS_AHEAD, SENDING_ORDER, Mails, anything_is_due
 from .limits import RENEW_EVERY, Lease
 from .recording import RETRY_PAUSE, retry_on_db_error
 from .transport_worker import POLL
@@ -115,6 +115,8 @@ class Builders:
             return False
         if not self._due and time.monotonic() - self._looked_at > POLL:
             self._looked_at = time.monotonic()
+            if not anything_is_due(transports=()):  # the cheaper query, while a backlog drains
+                return False
             wanted = Q(due_at__lte=clock.now()) & (self._only or Q())
             found = in_each(lambda database: list(waiting(database).filter(wanted)[:ROWS_AHEAD]))
             self._due = [attempt for attempts in found for attempt in attempts]

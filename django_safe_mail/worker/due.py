@@ -65,7 +65,7 @@ def next_due_at(transport: str, after: datetime | None = None) -> datetime | Non
 
 
 def anything_is_due(transports: Collection[str]) -> bool:
-    """The one query of an idle worker."""
+    """To be built, or to be sent by one of these. It is the one query of an idle worker."""
     return any(in_each(lambda db: sql.anything_is_due(connections[db], transports, clock.now())))
 
 
