@@ -1,20 +1,20 @@
 """From `rendering` to `queued`. A builder sends nothing, so running it again is safe."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import partial
-from uuid import uuid4
+from itertools import starmap
+from uuid import UUID, uuid4
 
 from django.db import transaction
 
 from ..conf import get_conf
 from ..message.credentials import holds_credential
 from ..message.freeze import content_digest
-from ..message.frozen import FrozenMessage
 from ..models import EmailAttempt, EventKind, State
 from ..storage import clock, contents
 from ..text import one_line, only_codes
-from . import creation, keys, store
+from . import creation, decisions, keys, store
 from .changes import Change, change, close
 from .handoffs import expire, retry_time
 from .preparation import Prepared
@@ -63,48 +63,60 @@ def give_back(attempt: EmailAttempt) -> Change | None:
 
 
 def drop(attempt: EmailAttempt, reason: str) -> Change | None:
-    return _as_holder(
-        attempt,
-        lambda current: close(current, EventKind.CANCELLED, State.CANCELLED).noting(reply=reason),
-    )
+    return _as_holder(attempt, partial(_dropped, reason))
 
 
-def finish(attempt: EmailAttempt, prepared: Prepared) -> Change | None:
-    database, message = attempt.database, prepared.message
-
-    def rule(current: EmailAttempt) -> Change:
-        fields = dict(prepared.columns)
-        fields.update(state=State.QUEUED, due_at=clock.now(), retries=0, build_token=None)
-        built = change(current, EventKind.BUILT, **fields)
-        built.also = partial(_replace_content, current, message)
-        return built
-
-    if not attempt.key:
-        return _as_holder(attempt, rule)
-    # Only now are the recipients known, and with them whether the key has had its mail.
-    digest = keys.digest_for(attempt.key, message.fields.recipients)
-    key = keys.Key(digest, attempt.pk, content_digest(message))
+def finish(database: str, built: Mapping[EmailAttempt, Prepared]) -> list[Change]:
+    """In one transaction, since each round trip has to wait for the builders' threads."""
+    tokens = {attempt.pk: attempt.build_token for attempt in built}
     with transaction.atomic(database):
-        if (holder := keys.reserve(database, [key])[digest]).attempt_id == attempt.pk:
-            made = _as_holder(attempt, rule)
-        else:
-            creation.suppress(database, [(creation.Draft(attempt, b"", key), holder)])
-            made = drop(attempt, "These recipients already have a mail under this key.")
-        transaction.set_rollback(made is None, database)
-    return made
+        locked = decisions.lock(EmailAttempt.objects.using(database).filter(pk__in=tokens))
+        held = {mail: built[mail] for mail in locked if _is_held_by(tokens[mail.pk], mail)}
+        suppressed = _suppress_duplicates(database, held)
+        fresh = {mail: prepared for mail, prepared in held.items() if mail not in suppressed}
+        contents.erase(database, [mail.pk for mail in fresh])
+        contents.save(database, ((mail.pk, each.message.pack()) for mail, each in fresh.items()))
+        reason = "These recipients already have a mail under this key."
+        return store.commit(
+            [*starmap(_queued, fresh.items()), *(_dropped(reason, mail) for mail in suppressed)]
+        )
 
 
-def _replace_content(attempt: EmailAttempt, message: FrozenMessage) -> None:
-    contents.erase(attempt.database, [attempt.pk])
-    contents.save(attempt.database, [(attempt.pk, message.pack())])
+def _suppress_duplicates(
+    database: str, built: Mapping[EmailAttempt, Prepared]
+) -> list[EmailAttempt]:
+    """Only now are the recipients known, and with them whether a key has had its mail."""
+    wanted = {
+        mail: keys.Key(
+            keys.digest_for(mail.key, message.fields.recipients), mail.pk, content_digest(message)
+        )
+        for mail, (message, _) in built.items()
+        if mail.key
+    }
+    holders = keys.reserve(database, list(wanted.values()))
+    duplicates = [
+        (creation.Draft(mail, b"", key), holder)
+        for mail, key in wanted.items()
+        if (holder := holders[key.digest]).attempt_id != mail.pk
+    ]
+    creation.suppress(database, duplicates)
+    return [draft.attempt for draft, _ in duplicates]
+
+
+def _queued(attempt: EmailAttempt, prepared: Prepared) -> Change:
+    fields = {"state": State.QUEUED, "due_at": clock.now(), "retries": 0, "build_token": None}
+    return change(attempt, EventKind.BUILT, **prepared.columns | fields)
+
+
+def _dropped(reason: str, attempt: EmailAttempt) -> Change:
+    return close(attempt, EventKind.CANCELLED, State.CANCELLED).noting(reply=reason)
+
+
+def _is_held_by(token: UUID | None, attempt: EmailAttempt) -> bool:
+    return attempt.state == State.RENDERING and attempt.build_token == token
 
 
 def _as_holder(attempt: EmailAttempt, rule: Callable[[EmailAttempt], Change]) -> Change | None:
     return store.revise(
-        attempt,
-        lambda current: (
-            rule(current)
-            if current.state == State.RENDERING and current.build_token == attempt.build_token
-            else None
-        ),
+        attempt, lambda now: rule(now) if _is_held_by(attempt.build_token, now) else None
     )

@@ -79,10 +79,12 @@ class Builders:
         """Returns the seconds for which it can wait, or None if it has nothing to do."""
         overdue = time.monotonic() - _LONGEST_BUILD
         ended = [build for build in self.running if build.result.done() or build.began < overdue]
+        for database in {build.attempt.database for build in ended}:
+            own = [build for build in ended if build.attempt.database == database]
+            # If that is a second database and is down, they are built again once it is back.
+            for changes in in_each(partial(_record, own), only=[database]):
+                self._observe(changes)
         for build in ended:
-            # If it is in a second database that is down, it is built again once that is back.
-            changes = in_each(partial(_record, build), only=[build.attempt.database])
-            self._observe([*filter(None, changes)])
             self.running.remove(build)
             self._threads -= not build.result.done()  # that thread is lost to its builder
         started = may_start() and self._start()
@@ -180,21 +182,29 @@ def _call(attempt: EmailAttempt, packed: bytes) -> Result:
         return error
 
 
-def _record(build: _Build, database: str) -> Change | None:
+def _record(builds: list[_Build], database: str) -> list[Change]:
     try:
-        return retry_on_db_error(partial(_record_result, build), RETRY_PAUSE)
+        return retry_on_db_error(partial(_record_results, builds, database), RETRY_PAUSE)
     except DatabaseError as error:
-        # In an outage this fails too, and the result is kept. Otherwise the database objects to
-        # this one mail, as MySQL's utf8mb3 does to an emoji, and that must not stop the others.
+        # In an outage what follows fails too, and the results are kept. Otherwise the database
+        # objects to one mail, as MySQL's utf8mb3 does to an emoji, and that must not stop the rest.
         recover_from(error, database)
-        return building.fail(build.attempt, f"{type(error).__name__}: It could not be stored.")
+        if len(builds) > 1:
+            return [change for build in builds for change in _record([build], database)]
+        reason = f"{type(error).__name__}: It could not be stored."
+        return [*filter(None, [building.fail(builds[0].attempt, reason)])]
 
 
-def _record_result(build: _Build) -> Change | None:
-    if not build.result.done():
-        return building.fail(build.attempt, f"TimeoutError: No result in {_LONGEST_BUILD} seconds.")
-    if isinstance(result := build.result.result(), BaseException):
-        return building.fail(build.attempt, describe(result))
-    if result is None:
-        return building.drop(build.attempt, "The builder had nothing to send.")
-    return building.finish(build.attempt, result)
+def _record_results(builds: list[_Build], database: str) -> list[Change]:
+    built, unbuilt = {}, []
+    for attempt, future, _ in builds:
+        if not future.done():
+            reason = f"TimeoutError: No result in {_LONGEST_BUILD} seconds."
+            unbuilt.append(building.fail(attempt, reason))
+        elif isinstance(result := future.result(), BaseException):
+            unbuilt.append(building.fail(attempt, describe(result)))
+        elif result is None:
+            unbuilt.append(building.drop(attempt, "The builder had nothing to send."))
+        else:
+            built[attempt] = result
+    return [*filter(None, unbuilt), *(building.finish(database, built) if built else [])]

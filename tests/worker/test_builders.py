@@ -46,12 +46,38 @@ def uses_the_database():
     return report()
 
 
-def test_a_built_mail_that_the_database_will_not_take_fails_alone(smtp, monkeypatch):
-    def refuse(*arguments):
-        raise OperationalError(1366, "Incorrect string value")
+def numbered_report(number):
+    return report()
 
-    unstorable, other = send_later(report), queue(SAM)
+
+def build_together(meanwhile=lambda: None):
+    """All results are in hand before any is recorded."""
+    pool = builders.Builders(lambda _: None, lambda changes: None, inline=False)
+    pool.step(lambda: True)
+    wait_for(lambda: all(build.result.done() for build in pool.running))
+    meanwhile()
+    pool.step(lambda: False)
+    pool.close(keep_one=False)
+
+
+def test_builds_that_end_together_keep_to_their_keys_and_to_a_cancel(smtp):
+    twins = [send_later(numbered_report, number, key="twins") for number in range(2)]
+    cancelled, plain = send_later(report, key="unwanted"), send_later(report)
+    build_together(lambda: cancel("unwanted"))
+    smtp.deliver()
+    assert sorted(map(state, twins)) == ["cancelled", "sent"]
+    assert (state(cancelled), state(plain), len(smtp.inbox)) == ("cancelled", "sent", 2)
+
+
+def test_a_built_mail_that_the_database_will_not_take_fails_alone(smtp, monkeypatch):
+    def refuse(database, packed_by_id, save=contents.save):
+        if unstorable.pk in (packed := dict(packed_by_id)):
+            raise OperationalError(1366, "Incorrect string value")
+        save(database, packed.items())
+
+    unstorable, other = send_later(report), send_later(report)
     monkeypatch.setattr(contents, "save", refuse)
+    build_together()
     smtp.deliver()
     assert (state(unstorable), state(other)) == ("rendering", "sent")
     assert "could not be stored" in events(unstorable, "build_failed")[0].detail["reply"]
