@@ -58,7 +58,7 @@ def _check_transport(conf: TransportConf) -> CheckMessage | None:
         return _error("E004", f"The transport {conf.name!r} cannot be set up.", str(error))
     if getattr(backend, "webhook_secret", "") and not find_spec("standardwebhooks"):
         message = f"The webhook of the transport {conf.name!r} needs the standardwebhooks package."
-        return _error("E007", message, "Install django-safe-mail[gateway].")
+        return _error("E007", message, "Install the app with its `gateway` extra.")
     return None
 
 

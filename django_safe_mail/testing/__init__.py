@@ -1,4 +1,4 @@
-"""Test your own mail against real faults. Needs `django-safe-mail[testing]`."""
+"""Test your own mail against real faults. Needs the `testing` extra."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -50,7 +50,7 @@ class Mailbox(Provider):
 
     def __init__(self, conf: TransportConf, smtp_backend: Any, relay: Provider) -> None:
         if not find_spec("imapclient"):
-            raise ImproperlyConfigured("IMAP needs imapclient. Install django-safe-mail[imap].")
+            raise ImproperlyConfigured("IMAP needs imapclient, which the `imap` extra installs.")
         self._conf, self._relay = conf, relay
         self._account = _read_account(conf, smtp_backend)
         self._client: Any = None
