@@ -6,6 +6,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models.functions import Lower
 
 from . import values
 from .exceptions import DecisionRefused
@@ -49,7 +50,9 @@ def _cancel_in(database: str, key: str, by: object, note: str, result: Cancellat
     table = EmailAttempt.objects.using(database)
     # Workers pass over locked mail, so this one statement stops the flow. It leaves out mail that
     # is being sent, whose outcome would have to wait for the caller's commit.
-    len(decisions.lock(table.filter(key=key, state__in=WAITING_STATES)).values_list("version"))
+    # Lower() keeps MariaDB from an index on the state, through which it would lock all queued mail.
+    waiting = table.alias(unindexed=Lower("state")).filter(key=key, unindexed__in=WAITING_STATES)
+    len(decisions.lock(waiting).values_list("version"))
     states = keys.states_under(key, database)
     ids = [pk for pk, state in states.items() if state not in UNSENT_STATES]
     for mails in in_batches(database, ids):

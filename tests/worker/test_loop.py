@@ -49,9 +49,16 @@ def test_a_row_whose_recipients_cannot_be_read_waits_alone(smtp, stored):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_an_open_cancel_holds_up_no_other_mail(smtp):
+@pytest.mark.parametrize("gone", [0, 600])
+def test_an_open_cancel_holds_up_no_other_mail(smtp, gone):
+    """With most of the mailing gone, MariaDB would rather find the rest by its state."""
     if connection.vendor == "sqlite":
         pytest.skip("SQLite has one writer at a time")
+    with mail_options(key="mailing"):
+        backlog(gone, name="early")
+    backlog(2 * gone)
+    now = timezone.now()
+    EmailAttempt.objects.update(state="sent", accepted_at=now, settled_at=now)
     with mail_options(key="mailing", priority=1):
         backlog(150)
     other, cancelled, delivered = queue(), threading.Event(), threading.Event()
