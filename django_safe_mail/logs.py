@@ -2,6 +2,7 @@ import logging
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import FunctionType, TracebackType
 from typing import Any
 
@@ -15,13 +16,21 @@ def log_failure(doing: str, error: BaseException, level: int = logging.ERROR) ->
 
 def report(level: int, text: str, error: Exception | None = None, **facts: Any) -> None:
     """Log it, and see that an ERROR reaches Sentry where the project uses it."""
-    # Since sentry-sdk 3, a log record becomes an event only if the project has asked for that.
+    log = partial(
+        logger.log, level, text, exc_info=error, extra={"safe_mail": facts} if facts else None
+    )
     sentry = sys.modules.get("sentry_sdk")
-    if sentry and (level < logging.ERROR or int(sentry.VERSION.partition(".")[0]) < 3):
-        sentry = None
-    last_event = sentry and sentry.last_event_id()
-    logger.log(level, text, exc_info=error, extra={"safe_mail": facts} if facts else None)
-    if sentry and logger.isEnabledFor(level) and sentry.last_event_id() == last_event:
+    # Before sentry-sdk 3, each ERROR record becomes an event by itself, with no stack added.
+    if not sentry or level < logging.ERROR or int(sentry.VERSION.partition(".")[0]) < 3:
+        log()
+        return
+    with sentry.new_scope() as scope:
+        # An event with no stack would be given the current one, with each frame's locals.
+        scope.add_event_processor(lambda event, hint: {"threads": {"values": []}} | event)
+        last_event = sentry.last_event_id()
+        log()
+        if not logger.isEnabledFor(level) or sentry.last_event_id() != last_event:
+            return  # the project has silenced the log, or turns its records into events
         if error:
             sentry.capture_exception(error, extras={"message": text})
         else:

@@ -157,7 +157,8 @@ def test_sentry_hears_of_a_lasting_outage_once(smtp, sentry_events):
         smtp.advance(1800)
     (event,) = sentry_events
     text = json.dumps(event, default=repr)
-    assert (event["level"], "has been failing" in text, PAT in text) == ("error", True, False)
+    assert (event["level"], "has been failing" in text) == ("error", True)
+    assert ('"vars"' in text, PAT in text) == (False, False)
 
 
 @pytest.mark.servers
