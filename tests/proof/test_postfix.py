@@ -101,7 +101,8 @@ def test_real_workers_keep_a_suspended_accounts_backlog_until_it_is_mended(
     check = "smtpd_end_of_data_restrictions"
     postfix.settings[check] = "check_sasl_access static:{{550 5.7.1 Konto gesperrt}}"
     site = enter(Project(postfix, tmp_path))
-    site.safe_mail["RETRY_DELAYS"] = [60]
+    # A connection from before Postfix's reload still refuses one mail, which then needs a retry.
+    site.safe_mail["RETRY_DELAYS"] = [2] * 5
     backlog(50)
     site.start("email_worker")
     site.start("email_worker")
