@@ -28,7 +28,7 @@ from django.test.utils import setup_databases, teardown_databases
 
 from django_safe_mail import mail_options
 from django_safe_mail.apps import schedule_sweep
-from django_safe_mail.models import EmailAttempt, State, Status
+from django_safe_mail.models import EmailAttempt, State, Status, TransportState
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer
 from tests.support.project import Project, kill
 
@@ -141,6 +141,8 @@ class Soak(ExitStack):
                 return True
             else:
                 time.sleep(0.05)
+        print(*self.project.log.splitlines()[-30:], sep="\n", file=sys.stderr)
+        print(*TransportState.objects.values(), sep="\n", file=sys.stderr)
         return False
 
     def stop_workers(self):

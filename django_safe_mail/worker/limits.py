@@ -38,8 +38,6 @@ class Lease:
         self._token = secrets.token_hex(8)
         self._taken_at = -math.inf
         self.is_held = False
-        self.share = (0, 1)
-        """This holder's number, and how many are claiming."""
         self.free_connections = connections
 
     @property
@@ -50,8 +48,7 @@ class Lease:
         """Take or renew it, if there is room. `fields` are set if so."""
 
         def edit(state: TransportState) -> dict[str, Any]:
-            now = clock.seconds()
-            leases = {t: lease for t, lease in state.leases.items() if lease["until"] > now}
+            leases = _live(state)
             others = self._others(leases)
             if self._token not in leases and (
                 list(others.values()).count(0) >= self._limit  # enough are claiming
@@ -59,16 +56,20 @@ class Lease:
                 or sum(others.values()) >= self._limit * self._connections
             ):
                 return {"leases": leases}
-            mine = {"role": self._role, "until": now + self._seconds, "stalled": stalled}
+            mine = {"role": self._role, "until": clock.seconds() + self._seconds, "stalled": stalled}
             return {"leases": leases | {self._token: mine}, **fields}
 
         state = transport_state.update(self._transport, edit)
         self._taken_at, self.is_held = time.monotonic(), self._token in state.leases
-        others = self._others(state.leases)
-        claiming = sorted([self._token, *(token for token in others if not others[token])])
-        self.share = claiming.index(self._token), len(claiming)
-        self.free_connections = self._limit * self._connections - sum(others.values())
+        stalled_elsewhere = sum(self._others(state.leases).values())
+        self.free_connections = self._limit * self._connections - stalled_elsewhere
         return state
+
+    def share(self, state: TransportState) -> tuple[int, int]:
+        """This worker's number, and how many are claiming. One with no lease comes last."""
+        claiming = [token for token, stalled in self._others(_live(state)).items() if not stalled]
+        number = sum(token < self._token or not self.is_held for token in claiming)
+        return number, len(claiming) + 1
 
     def release(self) -> None:
         transport_state.update(
@@ -84,6 +85,11 @@ class Lease:
             for token, lease in leases.items()
             if lease["role"] == self._role and token != self._token
         }
+
+
+def _live(state: TransportState) -> dict[str, Any]:
+    now = clock.seconds()
+    return {token: lease for token, lease in state.leases.items() if lease["until"] > now}
 
 
 def next_turn_at(conf: TransportConf, state: TransportState) -> datetime | None:

@@ -97,12 +97,13 @@ class TransportWorker:
                 offered = holds.NO_MAIL
             offers.append(offered)
             offered &= holds.held(route.state) & Q(needs_own_transport=False)
+        share = self.lease.share(self._own.state)
         # Fallbacks first, so that a probe can be taken away from them.
         for index, route in reversed(list(enumerate(self.routes))):
             later = self.routes[index + 1 :]
             if route.state.paused:
                 route.forget()
-            route.look(offers[index], self.lease.share, later[0].state if later else None)
+            route.look(offers[index], share, later[0].state if later else None)
             route.is_stale = False
             for fallback in later:
                 fallback.due.drop(route.spoken_for)
@@ -144,8 +145,9 @@ class TransportWorker:
             return
         was_stalled = self._stalled
         self._stalled = 0 if claiming else sum(len(route.pool.busy) for route in self.routes)
-        has_room = self.take_lease() and self.lease.share[1] < self._own.conf.workers
-        has_backlog = claiming and self._own.due.has_more
+        own = self._own
+        has_room = self.take_lease() and self.lease.share(own.state)[1] < own.conf.workers
+        has_backlog = claiming and own.due.has_more
         if (has_room and has_backlog) or (self._stalled and self._stalled != was_stalled):
             self._call_for_help()
 

@@ -11,6 +11,7 @@ from django_safe_mail.models import EmailAttempt
 from django_safe_mail.storage import clock
 from django_safe_mail.testing import FakeProvider, FlakySmtpServer
 from django_safe_mail.worker import senders
+from django_safe_mail.worker.limits import Lease
 from django_safe_mail.worker.loop import Worker
 from tests.support import PAT, fresh, queue, state
 from tests.support.apis import FakeApi
@@ -164,6 +165,24 @@ def test_a_server_that_never_answers_leaves_few_in_doubt_and_then_one_at_a_time(
     for _ in range(3):
         to_next_probe(outbox)
     assert states() == {"uncertain": in_doubt + 3, "queued": 97 - in_doubt}
+
+
+def test_a_worker_probes_once_the_one_whose_turn_it_was_has_died(outbox_to, monkeypatch):
+    outbox = outbox_to(FlakySmtpServer(), WORKERS=2, TIMEOUT=20)
+    with monkeypatch.context() as patch:
+        patch.setattr("secrets.token_hex", lambda size: "0")  # the lowest token probes
+        Lease("default", "deliver", limit=2).take()
+    outbox.server.stop()
+    backlog(5)
+    worker = Worker(inline=True)
+    worker.run()
+    outbox.server.start()
+    outbox.advance(2)  # the probe is due, and the dead worker's lease still stands
+    worker.run()
+    assert (states(), len(holds())) == ({"queued": 5}, 1)
+    outbox.advance(60)
+    worker.run()
+    assert states() == {"sent": 5}
 
 
 def test_an_api_that_answers_503_is_probed_as_slowly_as_one_that_never_answers(outbox_to):
