@@ -10,7 +10,7 @@ from django.db.models.functions import Lower
 
 from . import values
 from .exceptions import DecisionRefused
-from .lifecycle import decisions, keys
+from .lifecycle import decisions, keys, store
 from .lifecycle.changes import Change
 from .models import EmailAttempt
 from .models.attempt import UNSENT_STATES, WAITING_STATES
@@ -52,7 +52,7 @@ def _cancel_in(database: str, key: str, by: object, note: str, result: Cancellat
     # is being sent, whose outcome would have to wait for the caller's commit.
     # Lower() keeps MariaDB from an index on the state, through which it would lock all queued mail.
     waiting = table.alias(unindexed=Lower("state")).filter(key=key, unindexed__in=WAITING_STATES)
-    len(decisions.lock(waiting).values_list("version"))
+    len(store.lock(waiting).values_list("version"))
     states = keys.states_under(key, database)
     ids = [pk for pk, state in states.items() if state not in UNSENT_STATES]
     for mails in in_batches(database, ids):

@@ -9,7 +9,7 @@ from django.dispatch import Signal
 
 from . import signals
 from .logs import logger
-from .models import EmailAttempt, State
+from .models import EmailAttempt, Recipient, State
 from .options import without_options
 from .storage import watchdog
 from .text import reply_code
@@ -41,6 +41,11 @@ def announce(changes: Iterable["Change"]) -> None:
             _send(signal, attempt=change.attempt)
         if change.before == State.UNCERTAIN and change.settles:
             _send(signals.settled, attempt=change.attempt)
+
+
+def announce_recipients(attempt: EmailAttempt, news: Iterable[tuple[Signal, Recipient]]) -> None:
+    for signal, recipient in news:
+        _send(signal, attempt=attempt, recipient=recipient)
 
 
 def announce_alert(kind: str, text: str, transport: str = "", ids: Iterable[UUID] = ()) -> None:

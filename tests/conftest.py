@@ -1,8 +1,10 @@
 import os
+import ssl
 import threading
 from contextlib import ExitStack
 
 import pytest
+import trustme
 from django.conf import settings
 from django.test import override_settings
 from hypothesis import HealthCheck
@@ -43,6 +45,23 @@ def override(enter):
 @pytest.fixture
 def configure(override):
     return lambda **entries: override(SAFE_MAIL=getattr(settings, "SAFE_MAIL", {}) | entries)
+
+
+@pytest.fixture
+def certificate(tmp_path, monkeypatch):
+    """For 127.0.0.1, from an authority that this process and its children trust."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(path := tmp_path / "authority.pem")
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+        monkeypatch.setenv(name, str(path))
+    return authority.issue_cert("127.0.0.1")
+
+
+@pytest.fixture
+def server_context(certificate):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    certificate.configure_cert(context)
+    return context
 
 
 @pytest.fixture

@@ -11,8 +11,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ..lifecycle import erasure
-from ..lifecycle.decisions import lock
+from ..lifecycle import erasure, store
 from ..lifecycle.history import History
 from ..models import EmailAttempt
 from .confirming import ConfirmPage, Results
@@ -50,7 +49,7 @@ class DeletePage(ConfirmPage):
             table = EmailAttempt.objects.using(batch[0].database)
             # Read again under a lock, since a colleague or a second click may be at work on it.
             with transaction.atomic(table.db):
-                if mails := list(lock(table.filter(pk__in=[mail.pk for mail in batch]))):
+                if mails := list(store.lock(table.filter(pk__in=[mail.pk for mail in batch]))):
                     results.update(self._delete(mails))
         return results
 

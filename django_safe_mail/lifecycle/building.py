@@ -14,7 +14,7 @@ from ..message.freeze import content_digest
 from ..models import EmailAttempt, EventKind, State
 from ..storage import clock, contents
 from ..text import one_line, only_codes
-from . import creation, decisions, keys, store
+from . import creation, keys, store
 from .changes import Change, change, close
 from .handoffs import expire, retry_time
 from .preparation import Prepared
@@ -70,7 +70,7 @@ def finish(database: str, built: Mapping[EmailAttempt, Prepared]) -> list[Change
     """In one transaction, since each round trip has to wait for the builders' threads."""
     tokens = {attempt.pk: attempt.build_token for attempt in built}
     with transaction.atomic(database):
-        locked = decisions.lock(EmailAttempt.objects.using(database).filter(pk__in=tokens))
+        locked = store.lock(EmailAttempt.objects.using(database).filter(pk__in=tokens))
         held = {mail: built[mail] for mail in locked if _is_held_by(tokens[mail.pk], mail)}
         suppressed = _suppress_duplicates(database, held)
         fresh = {mail: prepared for mail, prepared in held.items() if mail not in suppressed}

@@ -6,8 +6,7 @@ from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
-from django.db import connections, transaction
-from django.db.models import F, QuerySet
+from django.db import transaction
 from django.utils.translation import gettext as _
 
 from ..exceptions import DecisionRefused
@@ -90,7 +89,7 @@ class Decision:
         """Returns the mail that someone else has changed meanwhile, to be judged again."""
         table = EmailAttempt.objects.using(changes[0].attempt.database)
         with transaction.atomic(table.db):
-            mails = lock(table.filter(pk__in=[made.attempt.pk for made in changes]))
+            mails = store.lock(table.filter(pk__in=[made.attempt.pk for made in changes]))
             versions = dict(mails.values_list("pk", "version"))
             stale = {
                 c.attempt.pk for c in changes if versions.get(c.attempt.pk) != c.attempt.version
@@ -110,14 +109,6 @@ def _changed_since(mails: list[EmailAttempt]) -> list[EmailAttempt]:
     table, read = EmailAttempt.objects.using(mails[0].database), {m.pk: m.version for m in mails}
     versions = table.filter(pk__in=read).values_list("pk", "version")
     return list(table.filter(pk__in=[pk for pk, version in versions if version > read[pk]]))
-
-
-def lock(mails: QuerySet[EmailAttempt]) -> QuerySet[EmailAttempt]:
-    """Once what this returns is read, nobody else changes these mails until the commit."""
-    if not connections[mails.db].features.has_select_for_update:
-        # SQLite has one lock, and a transaction that has read first cannot wait for it.
-        EmailAttempt.objects.using(mails.db).filter(pk=UUID(int=0)).update(version=F("version"))
-    return mails.select_for_update().order_by("pk")
 
 
 def wrong_state(attempt: EmailAttempt) -> str:

@@ -10,11 +10,11 @@ from django.db import transaction
 from django.dispatch import Signal
 
 from .. import signals
+from ..announcements import announce_recipients
 from ..message.addresses import canonical
 from ..models import BlockCause, EmailAttempt, EventKind, Recipient, State, Status
 from ..models.attempt import UNSENT_STATES
-from ..options import without_options
-from ..storage import clock, watchdog
+from ..storage import clock
 from ..text import one_line, only_codes
 from ..transports.types import Evidence, Fate
 from . import blocks, store
@@ -51,7 +51,7 @@ def apply_evidence(
     else:
         made = change(attempt, kind, **fields)
     if news := list(_signals_for(attempt.recipients, recipients)):
-        announce = partial(_announce, attempt, news)
+        announce = partial(announce_recipients, attempt, news)
         made.also = partial(transaction.on_commit, announce, using=attempt.database)
     return made
 
@@ -126,12 +126,6 @@ def _signals_for(
             yield signals.bounced, new
         if new.complained_at and not old.complained_at:
             yield signals.complained, new
-
-
-def _announce(attempt: EmailAttempt, news: list[tuple[Signal, Recipient]]) -> None:
-    with without_options(), watchdog.paused():
-        for signal, recipient in news:
-            signal.send_robust(EmailAttempt, attempt=attempt, recipient=recipient)
 
 
 def reached(recipients: Iterable[Recipient]) -> set[str]:

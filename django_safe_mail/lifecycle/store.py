@@ -8,6 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connections, transaction
+from django.db.models import F, QuerySet
 
 from ..announcements import announce
 from ..models import EmailAttempt, Event, EventKind, SearchTerm
@@ -62,6 +63,14 @@ def revise(attempt: EmailAttempt, rule: Rule, *, announces: bool = True) -> Chan
             change = rule(fresh) if fresh else None
             if change is None or (commit if announces else write)([change]):
                 return change
+
+
+def lock(mails: QuerySet[EmailAttempt]) -> QuerySet[EmailAttempt]:
+    """Once what this returns is read, nobody else changes these mails until the commit."""
+    if not connections[mails.db].features.has_select_for_update:
+        # SQLite has one lock, and a transaction that has read first cannot wait for it.
+        EmailAttempt.objects.using(mails.db).filter(pk=UUID(int=0)).update(version=F("version"))
+    return mails.select_for_update().order_by("pk")
 
 
 def note(attempt: EmailAttempt, kind: EventKind, actor: str, **detail: Any) -> None:

@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 from ..lifecycle import handoffs, store
 from ..lifecycle.changes import Change, Observer, change
 from ..models import EmailAttempt, EventKind, State
-from ..models.attempt import UNSETTLED_STATES, WAITING_STATES
+from ..models.attempt import WAITING_STATES
 from ..storage import clock, origin
 from ..storage.databases import all_databases
 
@@ -25,7 +25,7 @@ def possibly_sent_since_backup(database: str) -> Mails:
     everything = EmailAttempt.objects.using(database)
     from_backup = origin.foreign(database) if _is_noticed_copy(database) else everything
     scheduled = Q(state__in=WAITING_STATES, due_at__gt=clock.now(), tries=0, retries=0)
-    return from_backup.filter(state__in=UNSETTLED_STATES).exclude(scheduled)
+    return from_backup.unsettled().exclude(scheduled)
 
 
 def _is_noticed_copy(database: str) -> bool:

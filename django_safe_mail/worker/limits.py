@@ -56,7 +56,11 @@ class Lease:
                 or sum(others.values()) >= self._limit * self._connections
             ):
                 return {"leases": leases}
-            mine = {"role": self._role, "until": clock.seconds() + self._seconds, "stalled": stalled}
+            mine = {
+                "role": self._role,
+                "until": clock.seconds() + self._seconds,
+                "stalled": stalled,
+            }
             return {"leases": leases | {self._token: mine}, **fields}
 
         state = transport_state.update(self._transport, edit)

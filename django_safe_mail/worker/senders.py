@@ -14,7 +14,7 @@ from django.db import close_old_connections, connections
 from ..conf import TransportConf
 from ..text import describe, one_line
 from ..transports.base import Transport
-from ..transports.deadline import CONNECT_TIMEOUT
+from ..transports.deadline import to_connect
 from ..transports.factory import make_transport
 from ..transports.types import Outcome, Verdict
 from .due import Mail
@@ -115,8 +115,7 @@ class Pool:
                 sender.close()
                 sender = None
             sender = sender or Sender(self._conf)
-            seconds = min(self._conf.timeout.total_seconds(), CONNECT_TIMEOUT)
-            deadline = time.monotonic() + seconds
+            deadline = to_connect(time.monotonic() + self._conf.timeout.total_seconds())
             self.opening[sender] = _Opening(
                 sender.call(partial(sender.connect, deadline)), deadline
             )

@@ -3,14 +3,12 @@
 import json
 import signal
 import socket
-import ssl
 import subprocess
 import threading
 import time
 from contextlib import suppress
 
 import pytest
-import trustme
 
 from django_safe_mail.testing.http import response
 from tests.proof.programs import find_program, free_port, open_folder
@@ -50,21 +48,6 @@ class KeepsAlive(FakeApi):
 
 
 @pytest.fixture
-def certificate(monkeypatch, tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ca.pem"))
-    return authority.issue_cert("127.0.0.1")
-
-
-@pytest.fixture
-def context(certificate):
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    certificate.configure_cert(context)
-    return context
-
-
-@pytest.fixture
 def connect(request):
     def transport(api, **settings):
         made = transport_to(api, **settings)
@@ -83,15 +66,15 @@ def send(transport, count):
     [("postmark", None, 3), ("postmark", True, 1), ("resend", None, 1), ("resend", False, 3)],
 )
 def test_reuse_is_the_default_only_with_replays(
-    enter, context, connect, name, keep_alive, connections
+    enter, server_context, connect, name, keep_alive, connections
 ):
-    api = enter(KeepsAlive(name, context))
+    api = enter(KeepsAlive(name, server_context))
     assert send(connect(api, keep_alive=keep_alive), 3) == {"accepted"}
     assert api.resumed == [False, True, True][:connections]
 
 
-def test_connections_that_start_together_can_each_resume(enter, context, connect):
-    api = enter(KeepsAlive("postmark", context))
+def test_connections_that_start_together_can_each_resume(enter, server_context, connect):
+    api = enter(KeepsAlive("postmark", server_context))
     transports = [connect(api) for _ in range(8)]
     assert at_once(8, lambda number: send(transports[number], 2)) == [{"accepted"}] * 8
 
@@ -103,8 +86,11 @@ def test_no_reuse_when_told_to_close(enter, connect):
 
 
 @pytest.mark.parametrize("tls", [False, True])
-def test_no_reuse_once_the_server_has_closed_without_a_word(enter, context, connect, tls):
-    api, closed = enter(KeepsAlive("resend", context if tls else None)), threading.Semaphore(0)
+def test_no_reuse_once_the_server_has_closed_without_a_word(enter, server_context, connect, tls):
+    api, closed = (
+        enter(KeepsAlive("resend", server_context if tls else None)),
+        threading.Semaphore(0),
+    )
 
     def close(connection):
         connection.shutdown(socket.SHUT_RDWR)
@@ -140,8 +126,8 @@ def test_a_reply_that_is_cut_short_is_doubt(enter, connect):
 
 
 @pytest.mark.parametrize(("status", "verdict"), [(200, "accepted"), (407, "fault")])
-def test_a_tunnel_through_a_proxy(enter, context, connect, monkeypatch, status, verdict):
-    api, heads = enter(KeepsAlive("postmark", context)), []
+def test_a_tunnel_through_a_proxy(enter, server_context, connect, monkeypatch, status, verdict):
+    api, heads = enter(KeepsAlive("postmark", server_context)), []
     listener = enter(socket.create_server(("127.0.0.1", 0)))
 
     def pump(source, target):
@@ -167,8 +153,8 @@ def test_a_tunnel_through_a_proxy(enter, context, connect, monkeypatch, status, 
 
 
 @pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
-def test_a_proxy_that_speaks_tls(enter, context, connect, monkeypatch):
-    api, proxy = enter(FakeApi("postmark")), enter(KeepsAlive("postmark", context))
+def test_a_proxy_that_speaks_tls(enter, server_context, connect, monkeypatch):
+    api, proxy = enter(FakeApi("postmark")), enter(KeepsAlive("postmark", server_context))
     proxy.on_send = lambda request: request.reply(*api.api.success)
     monkeypatch.setenv("http_proxy", proxy.url)
     transport = connect(api)

@@ -1,8 +1,6 @@
 import socket
-import ssl
 
 import pytest
-import trustme
 from aiosmtpd.smtp import AuthResult
 
 from django_safe_mail import get_status
@@ -11,16 +9,6 @@ from tests.support import last_report, queue, state
 from tests.support.raw_smtp import RawSmtpServer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data")
-
-
-@pytest.fixture
-def tls(monkeypatch, tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    return context
 
 
 def connect_with(configure, server, **options):
@@ -32,8 +20,10 @@ def check_password(server, session, envelope, mechanism, login):
     return AuthResult(success=login.password == b"right-password", handled=False)
 
 
-def test_a_wrong_password_holds_mail_until_it_is_mended(outbox_to, configure, tls):
-    server = FlakySmtpServer(tls_context=tls, authenticator=check_password, auth_required=True)
+def test_a_wrong_password_holds_mail_until_it_is_mended(outbox_to, configure, server_context):
+    server = FlakySmtpServer(
+        tls_context=server_context, authenticator=check_password, auth_required=True
+    )
     outbox = outbox_to(server)
     mails = [queue() for _ in range(20)]
     connect_with(configure, server, use_tls=True, username="shop", password="wrong-password")
@@ -50,9 +40,9 @@ def test_a_wrong_password_holds_mail_until_it_is_mended(outbox_to, configure, tl
     assert get_status().transports[0].failures == 0
 
 
-def test_an_untrusted_certificate_gets_no_mail(outbox_to, configure, tls, monkeypatch):
+def test_an_untrusted_certificate_gets_no_mail(outbox_to, configure, server_context, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
-    outbox = outbox_to(FlakySmtpServer(tls_context=tls))
+    outbox = outbox_to(FlakySmtpServer(tls_context=server_context))
     connect_with(configure, outbox.server, use_tls=True)
     mail = queue()
     outbox.deliver()
@@ -60,10 +50,10 @@ def test_an_untrusted_certificate_gets_no_mail(outbox_to, configure, tls, monkey
     assert "CERTIFICATE_VERIFY_FAILED" in get_status().transports[0].last_error
 
 
-def test_implicit_tls(outbox_to, configure, tls):
+def test_implicit_tls(outbox_to, configure, server_context):
     class ImplicitTls(RawSmtpServer):
         def _converse(self, connection: socket.socket, reader):
-            secured = tls.wrap_socket(connection.dup(), server_side=True)
+            secured = server_context.wrap_socket(connection.dup(), server_side=True)
             with secured, secured.makefile("rb") as lines:
                 super()._converse(secured, lines)
 
