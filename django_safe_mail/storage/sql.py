@@ -201,6 +201,8 @@ def _swap_at_once(
 @lru_cache(maxsize=256)
 def _swap_statement(columns: frozenset[str]) -> str:
     names = "".join(f'"{name}", ' for name in sorted(columns))
+    # The ids are behind a SELECT of their own. If PostgreSQL could count them, it would find a new
+    # plan for two rows cheaper than the prepared one for ten, and so plan each statement anew.
     # The last SELECT makes this commit durable, even where the project has turned that off.
     return f"""
         WITH won AS (
@@ -211,7 +213,8 @@ def _swap_statement(columns: frozenset[str]) -> str:
             FROM json_array_elements(%s::json) given
             WHERE mail.id = (given->>'id')::uuid AND mail.version = (given->>'version')::integer
             AND mail.id = ANY(ARRAY(
-                SELECT id FROM {_ATTEMPTS} WHERE id = ANY(%s::uuid[]) FOR UPDATE SKIP LOCKED
+                SELECT id FROM {_ATTEMPTS} WHERE id = ANY((SELECT %s::uuid[])::uuid[])
+                FOR UPDATE SKIP LOCKED
             ))
             RETURNING mail.id
         ), events AS (

@@ -6,10 +6,14 @@ from contextlib import suppress
 
 import pytest
 from django.db import OperationalError, connection
+from django.db.models import F
 
+from django_safe_mail.models import EmailAttempt
 from django_safe_mail.storage import prepared
 from tests.proof.programs import find_program, free_port, open_folder
 from tests.support import queue, state, wait_for
+
+from .support import backlog
 
 pytestmark = [
     pytest.mark.django_db(transaction=True),
@@ -46,6 +50,14 @@ def test_it_is_planned_again_as_the_table_grows(sends_at_the_first_try, monkeypa
     monkeypatch.setattr(prepared, "_PLAN_AGAIN_AFTER", 0)
     assert sends_at_the_first_try()
     assert run(times) > first
+
+
+def test_its_plan_serves_even_for_one_mail_at_a_time(sends_at_the_first_try, monkeypatch):
+    monkeypatch.setattr(prepared, "_PLAN_AGAIN_AFTER", 3600)
+    backlog(3000, name="later")
+    EmailAttempt.objects.update(due_at=F("expires_at"))
+    assert all(sends_at_the_first_try() for _ in range(8))
+    assert run("SELECT MIN(generic_plans) FROM pg_prepared_statements") == [(3,)]
 
 
 def test_after_its_session_was_reset_it_is_not_prepared(sends_at_the_first_try):
