@@ -23,6 +23,7 @@ from .worker.loop import LINGER, Worker
 SLICE = 5.0
 """Seconds for which a task claims. A runner does not tell its workers that it is stopping."""
 _LEAST_SLICE = 1.0
+_MOST_INLINE = 1000  # each look names all of their ids
 
 get_runner()  # Celery imports this module to discover tasks, and the adapter registers them
 
@@ -66,7 +67,7 @@ def sweep(meant_for: float = 0) -> None:
 
 def send_inline(ids: list[UUID]) -> None:
     """Under an eager runner, a request sends its own mail and nobody else's."""
-    only = Q(pk__in=ids[: 10 * due.ROWS_AHEAD])
+    only = Q(pk__in=ids[:_MOST_INLINE])
     run_logged("Delivery", lambda: Worker(inline=True, only=only).run(time.monotonic() + SLICE))
 
 

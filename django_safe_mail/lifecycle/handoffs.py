@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from ..conf import get_conf
 from ..logs import log_failure
@@ -35,7 +35,11 @@ def fingerprint(attempt: EmailAttempt, envelope: Iterable[str], account: str) ->
 
 
 def claim(
-    attempt: EmailAttempt, timeout: timedelta, replay_account: str = "", route: str = ""
+    attempt: EmailAttempt,
+    token: UUID,
+    timeout: timedelta,
+    replay_account: str = "",
+    route: str = "",
 ) -> Change | None:
     """`route` is the transport that makes the try, if that is not the mail's own."""
     now = clock.now()
@@ -46,7 +50,7 @@ def claim(
         attempt,
         EventKind.CLAIMED,
         state=State.CLAIMED,
-        claim_token=uuid4(),
+        claim_token=token,
         handoff_transport=route,
         awaits_result=True,
         fingerprint=replay_account and fingerprint(attempt, envelope, replay_account),

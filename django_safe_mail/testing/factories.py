@@ -1,6 +1,7 @@
 from datetime import timedelta
 from typing import Any
 from unittest import mock
+from uuid import uuid4
 
 import factory
 from django.core.mail import EmailMessage, EmailMultiAlternatives
@@ -77,7 +78,7 @@ def _move(attempt: EmailAttempt, state: State) -> None:
 
 
 def _claim(attempt: EmailAttempt) -> Change | None:
-    return handoffs.claim(attempt, timedelta(seconds=120))
+    return handoffs.claim(attempt, uuid4(), timedelta(seconds=120))
 
 
 def _report(attempt: EmailAttempt, outcome: Outcome) -> Change | None:

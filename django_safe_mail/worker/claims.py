@@ -2,7 +2,6 @@
 
 import time
 from typing import NamedTuple
-from uuid import UUID
 
 from ..conf import get_conf
 from ..lifecycle import handoffs, screening
@@ -98,12 +97,11 @@ def claim(start: Start) -> Entry | None:
     attempt, conf, transport = mail.attempt, sender.conf, sender.transport
     deadline = time.monotonic() + conf.timeout.total_seconds()
     account = transport.account if transport.replay_window else ""
-    if (change := handoffs.claim(attempt, conf.timeout, account, conf.name)) is None:
+    if (change := handoffs.claim(attempt, mail.token, conf.timeout, account, conf.name)) is None:
         return None
-    token: UUID = change.fields["claim_token"]
     assert mail.message is not None
     handoff = Handoff(
-        *(attempt.pk, token, mail.message, attempt.addresses(Status.WAITING), deadline),
+        *(attempt.pk, mail.token, mail.message, attempt.addresses(Status.WAITING), deadline),
         sensitive=attempt.sensitive,
         next_envelope=following and _envelope(following),
     )

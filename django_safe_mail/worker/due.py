@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.db import connections, transaction
 from django.db.models import Q, QuerySet
@@ -17,7 +17,7 @@ from ..models import EmailAttempt, State
 from ..storage import clock, contents, origin, sql
 from ..storage.databases import in_each
 
-ROWS_AHEAD = 100
+ROWS_AHEAD = 250
 _BYTES_AHEAD = 4 * 2**20
 SENDING_ORDER = ("marketing", "-priority", "due_at")
 
@@ -40,6 +40,8 @@ class Mail(NamedTuple):
     """None if what is stored cannot be read."""
     is_screened_out: bool
     """When it was read, some of its recipients had to be left out."""
+    token: UUID
+    """For its claim. Made then, its system call would let the senders hold up each write."""
 
 
 def waiting(database: str, transport: str) -> Mails:
@@ -160,7 +162,7 @@ def _load(batch: list[Entry], database: str) -> dict[Entry, Mail]:
     attempts = [attempt for attempt in rows if attempt.version == entries[attempt.pk].version]
     screened = screening.screen(attempts)
     return {
-        entries[a.pk]: Mail(a, _unpack(packed.pop(a.pk), a.sha256), a.pk in screened)
+        entries[a.pk]: Mail(a, _unpack(packed.pop(a.pk), a.sha256), a.pk in screened, uuid4())
         for a in attempts
     }
 

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 from unittest import mock
+from uuid import uuid4
 
 import pytest
 from django.core.mail import EmailMessage
@@ -206,7 +207,7 @@ class Lifecycle(RuleBasedStateMachine):
     def _claim(self, reading):
         mail = copy(reading)
         route = "backup" if transport_state.read("default").hold_on(mail.sender) else "default"
-        if not (claim := handoffs.claim(mail, TIMEOUT, route, route)):
+        if not (claim := handoffs.claim(mail, uuid4(), TIMEOUT, route, route)):
             return False
         job = self._job(mail, claim.fields["claim_token"], mail.addresses(Status.WAITING))
         won, _ = recording.record([], [Entry(claim, job)])

@@ -29,7 +29,7 @@ def test_a_claim_needs_the_version_that_was_read(smtp):
     read_earlier = EmailAttempt.objects.get()
     smtp.deliver()
     assert state(mail) == "queued"
-    assert store.commit([handoffs.claim(read_earlier, TIMEOUT)]) == []
+    assert store.commit([handoffs.claim(read_earlier, uuid4(), TIMEOUT)]) == []
     assert len(events(mail, "claimed")) == 1
 
 
