@@ -60,7 +60,11 @@ def test_after_an_error_what_is_in_flight_is_recorded(outbox_to):
     assert (states().keys(), states()["sent"]) == ({"sent", "queued"}, len(outbox.inbox))
 
 
-def test_a_second_ctrl_c_does_not_wait_for_a_stalled_hand_off(smtp):
+def test_a_second_ctrl_c_does_not_wait_for_a_stalled_hand_off(smtp, request):
+    # A shell starts its background jobs with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def press_twice(changes):
         if changes[0].after == "claimed":
             signal.raise_signal(signal.SIGINT)
