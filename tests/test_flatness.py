@@ -63,6 +63,21 @@ def test_each_recurring_query_uses_its_index(smtp):
         assert "safe_mail_next" in (plan := explain(action)), plan
 
 
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="only its mail has an origin")
+def test_waiting_mail_is_counted_without_reading_its_rows(smtp):
+    queue()
+    history.add(sent=6000, due=1500, not_due=1500)
+    with CaptureQueriesContext(connection) as queries:
+        get_status()
+    counts = [q["sql"] for q in queries if "origin" in q["sql"] and "= 'queued'" in q["sql"]]
+    assert len(counts) == 2
+    with connection.cursor() as cursor:
+        cursor.execute("SET enable_seqscan = off")  # the table is small, and so is its cost
+        plans = [str(cursor.execute(f"EXPLAIN {count}").fetchall()) for count in counts]
+        cursor.execute("RESET enable_seqscan")
+    assert all("Index Only Scan using safe_mail_next" in plan for plan in plans), plans
+
+
 @pytest.mark.parametrize("action", [get_status, tasks.sweep])
 def test_the_number_of_queries_does_not_depend_on_the_table(smtp, action):
     queue()

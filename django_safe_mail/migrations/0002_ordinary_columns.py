@@ -355,7 +355,7 @@ _MODEL_CHANGES = [
         model_name="emailattempt",
         index=models.Index(
             condition=models.Q(("state", "queued")),
-            fields=["state", "transport", "due_at"],
+            fields=["state", "transport", "due_at", "origin"],
             name="safe_mail_next",
         ),
     ),

@@ -164,7 +164,7 @@ class EmailAttempt(PartlyIndexed):
             ),
             models.Index(
                 name="safe_mail_next",
-                fields=["state", "transport", "due_at"],
+                fields=["state", "transport", "due_at", "origin"],
                 condition=Q(state="queued"),
             ),
             models.Index(

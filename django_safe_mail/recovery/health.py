@@ -103,7 +103,9 @@ def get_health() -> Health:
         unsettled.update(dict(by_state.annotate(n=Count("*"))))
         for name, backlog in _backlogs(database, states, now):
             backlogs[name].append(backlog)
-        foreign[database] = origin.held(database).count()
+        # State by state, so that queued mail is counted in its own index, which has the origin.
+        copied = origin.foreign(database)
+        foreign[database] = sum(copied.filter(state=state).count() for state in UNSETTLED_STATES)
 
     in_each(read, only=databases)
     runs = _unsent_runs(list(foreign), now - _DAY)

@@ -68,9 +68,9 @@ def _spans(database: str) -> dict[str, list[timedelta]]:
     # When a person marked a mail as sent says nothing of the server's speed.
     sent = EmailAttempt.objects.using(database).filter(state=State.SENT, marked_sent_by=None)
     deliveries = (KT(f"recipients__{index}__delivered_at") for index in range(_FIRST_RECIPIENTS))
-    rows = sent.order_by("-created_at").values_list(
-        "created_at", "handoff_started_at", "accepted_at", *deliveries
-    )
+    # Not by `created_at`, whose index would first pass over a whole mailing that is still queued.
+    latest = sent.filter(settled_at__isnull=False).order_by("-settled_at")
+    rows = latest.values_list("created_at", "handoff_started_at", "accepted_at", *deliveries)
     for created, started, accepted, *delivered in rows[:_SAMPLE]:
         if started:
             spans["queue"].append(started - created)
