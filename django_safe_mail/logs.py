@@ -20,13 +20,14 @@ def report(level: int, text: str, error: Exception | None = None, **facts: Any) 
         logger.log, level, text, exc_info=error, extra={"safe_mail": facts} if facts else None
     )
     sentry = sys.modules.get("sentry_sdk")
-    # Before sentry-sdk 3, each ERROR record becomes an event by itself, with no stack added.
-    if not sentry or level < logging.ERROR or int(sentry.VERSION.partition(".")[0]) < 3:
+    if level < logging.ERROR or not sentry or not hasattr(sentry, "new_scope"):  # since 2.0
         log()
         return
     with sentry.new_scope() as scope:
-        # An event with no stack would be given the current one, with each frame's locals.
-        scope.add_event_processor(lambda event, hint: {"threads": {"values": []}} | event)
+        scope.add_event_processor(_without_personal_data)
+        if sentry.VERSION.startswith("2."):  # there each ERROR record becomes an event by itself
+            log()
+            return
         last_event = sentry.last_event_id()
         log()
         if not logger.isEnabledFor(level) or sentry.last_event_id() != last_event:
@@ -45,6 +46,11 @@ def run_logged(doing: str, step: Callable[[], object]) -> bool:
         log_failure(doing, error)
         return False
     return True
+
+
+def _without_personal_data(event: dict[str, Any], hint: object) -> dict[str, Any]:
+    """Breadcrumbs hold our queries' parameters, and the current stack would bring its locals."""
+    return event | {"breadcrumbs": {"values": []}, "threads": {"values": []}}
 
 
 def _stand_in(error: BaseException) -> Exception:

@@ -118,8 +118,8 @@ def sentry_events(request):
         integrations=from_log,
     )
     with sentry_sdk.isolation_scope() as scope:
-        scope.clear_breadcrumbs()  # other tests' servers log addresses
         scope.set_client(client)
+        sentry_sdk.add_breadcrumb(category="query", data={"db.params": [PAT]})
         yield events
     client.close()
 
