@@ -155,6 +155,9 @@ class Builders:
 
     def _serve(self) -> None:
         while call := self._calls.get():
+            for connection in connections.all(initialized_only=True):
+                if connection.connection and not connection.is_usable():  # as after a restart
+                    connection.close()
             result = _call(call[0].attempt, call[1])
             for connection in connections.all(initialized_only=True):
                 # It may be what failed. And a pool has fewer connections than there are threads.

@@ -46,6 +46,12 @@ def uses_the_database():
     return report()
 
 
+def loses_its_connection_afterwards():
+    EmailAttempt.objects.count()
+    connection.connection.close()  # as when the database restarts
+    return report()
+
+
 def numbered_report(number):
     return report()
 
@@ -132,6 +138,16 @@ def test_a_slow_builder_keeps_its_mail_from_other_workers(outbox_to):
 def test_a_task_that_a_slow_builder_keeps_goes_on_building(smtp):
     send_later(outlasts_the_slice_and_waits_for_another)
     Worker([]).run(time.monotonic() + 0.8)
+    assert states() == {"queued": 2}
+
+
+def test_a_connection_that_broke_between_builds_fails_none(smtp, monkeypatch):
+    if connection.vendor == "sqlite":
+        pytest.skip("SQLite has no connection to lose")
+    monkeypatch.setattr(builders, "THREADS", 1)
+    send_later(loses_its_connection_afterwards)
+    send_later(uses_the_database)
+    Worker([]).run()
     assert states() == {"queued": 2}
 
 
