@@ -88,18 +88,23 @@ class DueMail:
     def read(self, wanted: Q, share: tuple[int, int], skip: Collection[str] = ()) -> list[Entry]:
         """This worker's share of the `wanted` mail, from all databases but those to `skip`."""
         number, workers = share
-        self._locked = set()
-        found = in_each(partial(self._read, wanted, ROWS_AHEAD * workers), skip)
+        found = in_each(partial(self._read, wanted, SENDING_ORDER, ROWS_AHEAD * workers), skip)
         due = sorted(
             (entry for entries in found for entry in entries),
             key=lambda entry: (entry.marketing, -entry.priority, entry.due_at),
         )
-        self.has_more, self.lost = len(due) >= ROWS_AHEAD * workers, self._locked
+        self.has_more = len(due) >= ROWS_AHEAD * workers
+        self.lost, self._locked = self._locked, set()
         # Each worker keeps to its own share while there is one, or all would want the same rows.
         return [entry for entry in due if entry.id.int % workers == number] or due
 
-    def _read(self, wanted: Q, limit: int, database: str) -> list[Entry]:
-        mails = waiting(database, self._transport).filter(wanted)
+    def first_of(self, wanted: Q, order: tuple[str, ...], skip: Collection[str]) -> Entry | None:
+        """Call it before `read()`, which forgets the `lost` mail that neither has found locked."""
+        found = in_each(partial(self._read, wanted, order, 1), skip)
+        return next((entry for entries in found for entry in entries), None)
+
+    def _read(self, wanted: Q, order: tuple[str, ...], limit: int, database: str) -> list[Entry]:
+        mails = waiting(database, self._transport).filter(wanted).order_by(*order)
         entries = find(database, mails, limit)
         # A row that is unchanged, though a change to it was lost, is locked. Only then are rows
         # tested for locks, since that costs writes.

@@ -1,8 +1,7 @@
 """Which mail a hold keeps back, and which one probes it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from functools import partial
 
 from django.db.models import Q
 
@@ -34,20 +33,22 @@ def next_probe_at(state: TransportState, after: datetime) -> datetime | None:
 
 
 def find_probe(
-    transport: str, offered: Q, state: TransportState, fallback: TransportState | None
+    first_of: Callable[[Q, tuple[str, ...]], due.Entry | None],
+    offered: Q,
+    state: TransportState,
+    fallback: TransportState | None,
 ) -> due.Entry | None:
-    """Of the `offered` mail of `transport`, one that may now test a hold in `state`."""
+    """Of the `offered` mail, one that may now test a hold in `state`."""
     for sender, hold in _probed(state).items():
-        can_fall_back = bool(fallback and not fallback.paused and not fallback.hold_on(sender))
         wanted = offered if sender == ALL_SENDERS else offered & Q(sender_key=sender)
-        if can_fall_back:
+        order: tuple[str, ...] = _NEWEST_FIRST
+        if fallback and not fallback.paused and not fallback.hold_on(sender):
             # A probe may be slow or end in doubt, and a reset link has a better way out.
-            wanted &= Q(sensitive=False) | Q(needs_own_transport=True)
-        order = _LEAST_URGENT_FIRST if can_fall_back else _NEWEST_FIRST
+            wanted &= Q(sensitive=False) | Q(needs_own_transport=True) | held(fallback)
+            order = _LEAST_URGENT_FIRST
         for preferred, by in _preferences(sender, hold, state, order):
-            for found in in_each(partial(_first, transport, wanted & preferred, by)):
-                if found:
-                    return found[0]
+            if found := first_of(wanted & preferred, by):
+                return found
     return None
 
 
@@ -85,7 +86,3 @@ def _preferences(
         yield Q(), ("refused_at",)
     elif now >= new_mail_probes_at(hold):
         yield never_refused & Q(due_at__gt=hold.since), order
-
-
-def _first(transport: str, wanted: Q, order: tuple[str, ...], database: str) -> list[due.Entry]:
-    return due.find(database, due.waiting(database, transport).filter(wanted).order_by(*order), 1)

@@ -9,6 +9,7 @@ from typing import Any
 from ..conf import TransportConf
 from ..models import TransportState
 from ..storage import clock
+from ..values import Rate
 from . import transport_state
 
 RENEW_EVERY = 1.0
@@ -16,6 +17,7 @@ _LEASE = 8.0
 # The burst and the steady rate add up to less than the limit, in any period of that length.
 _RATE_BURST = 0.03
 _RATE_STEADY = 0.95
+_CLOCKS_DIFFER_BY = timedelta(seconds=5)
 
 
 class Lease:
@@ -65,9 +67,11 @@ class Lease:
 
         state = transport_state.update(self._transport, edit)
         self._taken_at, self.is_held = time.monotonic(), self._token in state.leases
-        stalled_elsewhere = sum(self._others(state.leases).values())
-        self.free_connections = self._limit * self._connections - stalled_elsewhere
+        self.free_connections = self._limit * self._connections - self.stalled_elsewhere(state)
         return state
+
+    def stalled_elsewhere(self, state: TransportState) -> int:
+        return sum(self._others(_live(state)).values())
 
     def share(self, state: TransportState) -> tuple[int, int]:
         """This worker's number, and how many are claiming. One with no lease comes last."""
@@ -98,23 +102,23 @@ def _live(state: TransportState) -> dict[str, Any]:
 
 def next_turn_at(conf: TransportConf, state: TransportState) -> datetime | None:
     """Until when `RATE` keeps the transport from sending, if it does."""
-    if not (conf.rate and state.rate_used_until):
+    if not conf.rate:
         return None
-    turn_at: datetime = state.rate_used_until - _burst(conf)
-    return turn_at if turn_at > clock.now() else None
+    now = clock.now()
+    turn_at = _used_until(conf.rate, state, now) - _burst(conf.rate)
+    return turn_at if turn_at > now else None
 
 
 def take_turns(conf: TransportConf, wanted: int) -> tuple[int, TransportState]:
     """Reserve up to `wanted` hand-offs that `RATE` allows right now."""
     assert conf.rate is not None
-    interval = timedelta(seconds=max(conf.rate.seconds / conf.rate.mails / _RATE_STEADY, 1e-6))
-    granted = 0
+    rate, interval, granted = conf.rate, _interval(conf.rate), 0
 
     def edit(state: TransportState) -> dict[str, Any]:
         nonlocal granted
         now = clock.now()
-        used_until = max(state.rate_used_until or now, now)
-        allowed = math.floor((now + _burst(conf) - used_until) / interval) + 1
+        used_until = _used_until(rate, state, now)
+        allowed = math.floor((now + _burst(rate) - used_until) / interval) + 1
         granted = max(0, min(wanted, allowed))
         return {"rate_used_until": used_until + granted * interval} if granted else {}
 
@@ -122,6 +126,16 @@ def take_turns(conf: TransportConf, wanted: int) -> tuple[int, TransportState]:
     return granted, state
 
 
-def _burst(conf: TransportConf) -> timedelta:
-    assert conf.rate is not None
-    return timedelta(seconds=conf.rate.seconds * _RATE_BURST)
+def _used_until(rate: Rate, state: TransportState, now: datetime) -> datetime:
+    """A time that this rate cannot have reached is left from a lower one, and does not count."""
+    stored = state.rate_used_until or now
+    furthest = now + _burst(rate) + _interval(rate) + _CLOCKS_DIFFER_BY
+    return stored if now < stored <= furthest else now
+
+
+def _interval(rate: Rate) -> timedelta:
+    return timedelta(seconds=max(rate.seconds / rate.mails / _RATE_STEADY, 1e-6))
+
+
+def _burst(rate: Rate) -> timedelta:
+    return timedelta(seconds=rate.seconds * _RATE_BURST)

@@ -27,6 +27,7 @@ from .transport_worker import POLL, TransportWorker
 LINGER = 1.5
 """Seconds for which a worker stays for mail that is about to fall due."""
 
+_AFTER_CONNECTING = 1
 _DATABASE_PATIENCE = 10
 _IDLE_POLL = 0.08
 
@@ -44,12 +45,14 @@ class Worker:
     ) -> None:
         """Serves these transports, or all.
 
-        With `inline`, builders run in this thread and mail that is nearly due is not awaited.
+        With `inline`, builders run in this thread, and neither mail that is nearly due nor a
+        connection that outlasts the time is awaited.
         `only` narrows the mail. `call_for_help` is called when another worker could join in: the
         backlog is long and `WORKERS` has room, or this one's time is up and hand-offs have stalled.
         """
         self._wake_ups: SimpleQueue[object] = SimpleQueue()
         inline = inline or any(c.in_atomic_block for c in connections.all(initialized_only=True))
+        self._inline = inline
         self.transports = [
             TransportWorker(
                 name,
@@ -81,14 +84,14 @@ class Worker:
             raise TransactionManagementError(
                 f"Mail cannot be delivered inside a transaction, and {aliases[0]!r} has one open."
             )
-        self._until = until
+        self._until = self._claims_until = until
         with stop or Stop() as self._stop, Watchdog() as self._watchdog:
             try:
                 pause = self._work(forever)
                 while forever and self._await_mail(pause):
                     pause = self._work(forever)
             except (Exception, SystemExit):  # such as a runner's time limit, but no second Ctrl-C
-                self._until = -math.inf
+                self._until = self._claims_until = -math.inf
                 self._work(forever=False)  # what was started is still recorded
                 raise
             finally:
@@ -136,14 +139,18 @@ class Worker:
             part.look_again()
 
     def _step(self, part: Builders | TransportWorker) -> float | None:
-        if part is not self._builders:
+        if isinstance(part, TransportWorker):
+            # Otherwise no task would ever reach a server that is slow to greet, or hold one that
+            # is silent. Only a connection that was begun in time counts, so the task does end.
+            if part.connecting_since < self._until and not self._inline:
+                self._claims_until = max(self._until, time.monotonic() + _AFTER_CONNECTING)
             return part.step(self._may_claim)
         if self._stop.is_asked:
             self._builders.give_back()
         return part.step(self._may_build)
 
     def _may_claim(self) -> bool:
-        return not self._stop.is_asked and time.monotonic() < self._until
+        return not self._stop.is_asked and time.monotonic() < self._claims_until
 
     def _may_build(self) -> bool:
         """A slow builder keeps this worker anyway, and no other worker may run the rest."""

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from uuid import UUID
 
 from django.db.models import Q
@@ -59,22 +60,24 @@ class Route:
         chained = {mail.attempt.pk for mail in self.pool.chained}
         return chained | {self._probe} if self._probe else chained
 
-    def look(self, offered: Q, share: tuple[int, int], fallback: TransportState | None) -> None:
+    def look(
+        self, offered: Q, share: tuple[int, int], fallback: TransportState | None, *, probes: bool
+    ) -> None:
         """Read ahead in the `offered` mail, which is what no earlier route can send."""
         # Mail that is chained behind a stalled hand-off is better off on another connection.
         self.pool.unchain(after=limits.RENEW_EVERY)
         unreachable = self._unreachable()
-        entries = self.due.read(offered & ~holds.held(self.state), share, unreachable)
-        # One probe at a time, across all workers.
+        # One probe at a time: the next waits for the answer to the last.
         if not any(sending.job.attempt.pk == self._probe for sending in self.pool.busy.values()):
             self._probe = None
+        entries = []
+        if probes and self._probe is None:
+            first_of = partial(self.due.first_of, skip=unreachable)
+            if probe := holds.find_probe(first_of, offered, self.state, fallback):
+                self._probe, entries = probe.id, [probe]
         taken = self.spoken_for
-        entries = [entry for entry in entries if entry.id not in taken]
-        if self._probe is None and share[0] == 0 and not unreachable:
-            probe = holds.find_probe(self._transport, offered, self.state, fallback)
-            if probe:
-                self._probe, entries = probe.id, [probe, *entries]
-        self.due.replace(entries)
+        unheld = self.due.read(offered & ~holds.held(self.state), share, unreachable)
+        self.due.replace(entries + [entry for entry in unheld if entry.id not in taken])
 
     def forget(self) -> None:
         self.due.replace()

@@ -1,5 +1,6 @@
 """The threads that own the sockets. Only a project's own code makes queries in them."""
 
+import math
 import os
 import threading
 import time
@@ -80,6 +81,7 @@ class Sender:
 
 class _Opening(NamedTuple):
     reply: Reply
+    began: float
     deadline: float
 
 
@@ -106,8 +108,14 @@ class Pool:
     def _narrow_to(self, width: int) -> None:
         self.width, self._narrowed_at = width, time.monotonic()
 
+    @property
+    def connecting_since(self) -> float:
+        """Infinite, unless all of its connections are still opening."""
+        times = [] if self.idle or self.busy else [o.began for o in self.opening.values()]
+        return min(times, default=math.inf)
+
     def grow_to(self, count: int) -> None:
-        if time.monotonic() - self._narrowed_at > _HANG_UP_AFTER:
+        if (now := time.monotonic()) - self._narrowed_at > _HANG_UP_AFTER:
             self.width = self.most  # the limit may have been other clients' doing
         for _ in range(min(count, self.width) - len(self)):
             sender = _spares.pop((os.getpid(), self._conf.name), None)
@@ -115,11 +123,10 @@ class Pool:
                 sender.close()
                 sender = None
             sender = sender or Sender(self._conf)
-            deadline = to_connect(time.monotonic() + self._conf.timeout.total_seconds())
-            self.opening[sender] = _Opening(
-                sender.call(partial(sender.connect, deadline)), deadline
-            )
-            self.opening[sender].reply.add_done_callback(self._wake_loop)
+            deadline = to_connect(now + self._conf.timeout.total_seconds())
+            reply = sender.call(partial(sender.connect, deadline))
+            self.opening[sender] = _Opening(reply, now, deadline)
+            reply.add_done_callback(self._wake_loop)
 
     def start(self, sender: Sender, job: Job, next_mail: Mail | None) -> None:
         self.idle.remove(sender)
@@ -146,8 +153,8 @@ class Pool:
 
     def collect_opened(self) -> Outcome | None:
         """Returns the fault, if no connection at all could be opened."""
-        fault = None
-        for sender, (reply, deadline) in list(self.opening.items()):
+        fault, fault_began = None, 0.0
+        for sender, (reply, began, deadline) in list(self.opening.items()):
             if reply.done():
                 outcome = reply.result()
             elif time.monotonic() > deadline + 1:  # a backend whose `open()` takes no deadline
@@ -159,9 +166,14 @@ class Pool:
                 self.idle.append(sender)
             else:
                 sender.close()
-                # Servers cap connections, and one refused among others that work is no outage.
-                self._narrow_to(len(self) or self.most)
-                fault = None if len(self) else outcome
+                fault, fault_began = outcome, began
+        # Servers cap connections, and one refused among others that may work is no outage. Later
+        # ones do not count, or a trickle of mail to a silent server would always have one.
+        if fault and (self.idle or self.busy or self.connecting_since <= fault_began):
+            self._narrow_to(len(self))
+            return None
+        if fault:
+            self.width = self.most
         return fault
 
     def collect_answers(self) -> list[Answered]:

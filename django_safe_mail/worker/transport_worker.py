@@ -15,6 +15,7 @@ from .route import Route
 
 POLL = 0.05
 _LOOK_FOR_URGENT_MAIL = 0.25
+_LOOK_AT_LEAST_EVERY = 5
 _WAIT_FOR_RATE = timedelta(minutes=1)
 
 
@@ -44,6 +45,10 @@ class TransportWorker:
     @property
     def is_busy(self) -> bool:
         return any(route.is_busy for route in self.routes)
+
+    @property
+    def connecting_since(self) -> float:
+        return min(route.pool.connecting_since for route in self.routes)
 
     def take_lease(self) -> bool:
         self._own.state = self.lease.take(self._stalled, worker_seen_at=clock.now())
@@ -86,7 +91,8 @@ class TransportWorker:
             return self.lease.is_held or age > limits.RENEW_EVERY or bool(self._only)
         has_mail = any(route.due for route in self.routes)
         # Behind a hold, a look may have to pass over a whole backlog.
-        return age > max(_LOOK_FOR_URGENT_MAIL if has_mail else POLL, 10 * self._look_took)
+        rest = min(10 * self._look_took, _LOOK_AT_LEAST_EVERY)
+        return age > max(_LOOK_FOR_URGENT_MAIL if has_mail else POLL, rest)
 
     def _look(self) -> None:
         began, now = time.monotonic(), clock.now()
@@ -98,12 +104,14 @@ class TransportWorker:
             offers.append(offered)
             offered &= holds.held(route.state) & Q(needs_own_transport=False)
         share = self.lease.share(self._own.state)
+        # Only the first worker probes, and not while another's stalled hand-off may be a probe.
+        probes = share[0] == 0 and not self.lease.stalled_elsewhere(self._own.state)
         # Fallbacks first, so that a probe can be taken away from them.
         for index, route in reversed(list(enumerate(self.routes))):
             later = self.routes[index + 1 :]
             if route.state.paused:
                 route.forget()
-            route.look(offers[index], share, later[0].state if later else None)
+            route.look(offers[index], share, later[0].state if later else None, probes=probes)
             route.is_stale = False
             for fallback in later:
                 fallback.due.drop(route.spoken_for)

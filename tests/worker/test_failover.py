@@ -9,7 +9,17 @@ from django_safe_mail.actions import set_paused
 from django_safe_mail.testing import FakeProvider
 from tests.support import PAT, SAM, events, fresh, queue, queue_message, state
 
-from .support import UNHEARD_OF, Picky, arrived_once, backlog, holds, states, suspended
+from .support import (
+    SHOP,
+    UNHEARD_OF,
+    Picky,
+    arrived_once,
+    backlog,
+    holds,
+    queue_from,
+    states,
+    suspended,
+)
 
 
 @pytest.fixture
@@ -71,6 +81,20 @@ def test_the_probe_is_the_least_urgent_mail_that_is_not_sensitive(with_fallback,
     outbox.deliver()
     assert [routes(mail) for mail in mails] == [["backup"], ["default", "backup"], ["backup"]]
     assert len(backup.inbox) == 7
+
+
+def test_sensitive_mail_probes_if_the_fallback_holds_its_sender(with_fallback, configure):
+    outbox, _ = with_fallback(Picky(), Picky(suspended))
+    configure(PURPOSES={"reset": {"sensitive": True}})
+    outbox.server.stop()
+    for number in range(4):
+        queue_from(SHOP, f"{number}@example.com", purpose="reset")
+    outbox.deliver()
+    assert (list(holds()), list(holds("backup"))) == (["*"], [SHOP])
+    outbox.server.start()
+    outbox.advance(600)
+    outbox.deliver()
+    assert arrived_once(outbox.server) == 4
 
 
 def test_uncertain_mail_never_moves(with_fallback):

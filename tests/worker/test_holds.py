@@ -1,11 +1,14 @@
 """The breaker: no backlog is lost to a fault of the account, or turned into doubt."""
 
 import asyncio
+import time
 from threading import Event
 
 import pytest
+from django.db import connection, transaction
 from django.db.models import Max
 
+from django_safe_mail import cancel, mail_options
 from django_safe_mail.conf import get_conf
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.storage import clock
@@ -13,8 +16,9 @@ from django_safe_mail.testing import FakeProvider, FlakySmtpServer
 from django_safe_mail.worker import senders
 from django_safe_mail.worker.limits import Lease
 from django_safe_mail.worker.loop import Worker
-from tests.support import PAT, fresh, queue, state
+from tests.support import PAT, at_once, fresh, queue, state, wait_for
 from tests.support.apis import FakeApi
+from tests.support.raw_smtp import RawSmtpServer
 
 from .support import (
     SHOP,
@@ -183,6 +187,58 @@ def test_a_worker_probes_once_the_one_whose_turn_it_was_has_died(outbox_to, monk
     outbox.advance(60)
     worker.run()
     assert states() == {"sent": 5}
+
+
+def test_no_probe_goes_while_another_worker_waits_for_an_answer(smtp):
+    smtp.server.stop()
+    mail = queue()
+    smtp.deliver()
+    smtp.server.start()
+    smtp.advance(60)
+    (other := Lease("default", "deliver")).take(stalled=1)
+    smtp.deliver()
+    assert state(mail) == "queued"
+    other.release()
+    smtp.deliver()
+    assert state(mail) == "sent"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_mail_that_an_open_cancel_has_locked_is_passed_over_for_a_probe(smtp):
+    if connection.vendor == "sqlite":
+        pytest.skip("SQLite has one writer at a time")
+    smtp.server.stop()
+    other = queue()
+    with mail_options(key="mailing", priority=1):
+        backlog(5)
+    smtp.deliver()
+    smtp.server.start()
+    smtp.advance(60)
+    with transaction.atomic():
+        cancel("mailing")
+        at_once(1, lambda number: Worker(inline=True).run(time.monotonic() + 10))
+    assert (state(other), len(smtp.inbox)) == ("sent", 1)
+
+
+def test_a_connection_that_was_begun_later_does_not_excuse_one_that_fails(outbox_to):
+    turn_away = [Event(), Event()]
+    waiting = list(turn_away)
+
+    def hangs_up_when_told(connection):
+        waiting.pop(0).wait(20)
+        raise ConnectionError
+
+    outbox_to(RawSmtpServer(greeting=hangs_up_when_told), TIMEOUT=20)
+    pool = senders.Pool(get_conf().transports["default"], 3, lambda reply: None)
+    pool.grow_to(1)
+    wait_for(lambda: len(waiting) == 1)
+    pool.grow_to(2)
+    turn_away[0].set()
+    wait_for(lambda: any(opening.reply.done() for opening in pool.opening.values()))
+    fault = pool.collect_opened()
+    turn_away[1].set()
+    pool.close_idle(keep_one=False)
+    assert fault.verdict == "fault"
 
 
 def test_an_api_that_answers_503_is_probed_as_slowly_as_one_that_never_answers(outbox_to):

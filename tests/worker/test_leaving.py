@@ -20,6 +20,7 @@ from django_safe_mail.worker.limits import Lease
 from django_safe_mail.worker.loop import Worker
 from django_safe_mail.worker.stopping import Stop
 from tests.support import queue, state, wait_for
+from tests.support.raw_smtp import RawSmtpServer
 from tests.support.stateful_smtp import StatefulSmtpServer
 
 from .support import Slow, backlog, holds, states
@@ -132,6 +133,29 @@ def test_a_second_database_that_turns_read_only_stalls_only_its_own_mail(outbox_
     assert (state(here), states("other")["sent"]) == ("sent", len(smtp.inbox) - 1)
 
 
+@pytest.mark.django_db(transaction=True, databases=["default", "other"])
+def test_a_hold_is_probed_while_a_second_database_cannot_take_an_answer(outbox_to):
+    sent, faults = [], ["530 5.7.0 Authentication required"] * 2  # a fresh connection gets one too
+
+    def fails_after_the_first(session):
+        return faults.pop() if faults and server.inbox and session.step == "mail" else None
+
+    server = StatefulSmtpServer(fails_after_the_first)
+    outbox = outbox_to(server, CONNECTIONS=1, CHAINING=False, TIMEOUT=20)
+
+    def read_only(execute, sql, *arguments):
+        refuses = outbox.inbox and not sent and "UPDATE" in sql
+        return down() if refuses else execute(sql, *arguments)
+
+    def note(changes):
+        sent.extend(change for change in changes if change.after == "sent")
+
+    there, here = queue(using="other", priority=1), queue()
+    with connections["other"].execute_wrapper(read_only):
+        Worker(observe=note).run(stop=StopWhen(lambda: sent))
+    assert (state(there), state(here), here.tries) == ("sent", "sent", 2)
+
+
 def test_answers_are_recorded_between_slow_receivers(smtp):
     seen = []
 
@@ -174,6 +198,36 @@ def test_the_longer_a_look_takes_the_rarer_it_is(outbox_to, monkeypatch, is_paus
     ends_at = time.monotonic() + 1.2
     Worker().run(forever=True, stop=StopWhen(lambda: time.monotonic() > ends_at))
     assert len(looks) <= 4
+
+
+def test_one_look_that_stalls_does_not_blind_the_worker(smtp):
+    (transport,) = Worker().transports
+    transport._look()
+    transport._looked_at, transport._look_took = time.monotonic() - 6, 10
+    queue()
+    transport.step(lambda: True)
+    assert transport.routes[0].has_mail
+    transport.close(keep_one=False)
+
+
+def greets_late(connection):
+    time.sleep(1.5)
+    connection.sendall(b"220 at last\r\n")
+
+
+@pytest.mark.parametrize(("inline", "expected"), [(False, "sent"), (True, "queued")])
+def test_a_task_waits_for_a_connection_that_outlasts_its_slice(outbox_to, inline, expected):
+    outbox_to(RawSmtpServer(greeting=greets_late), TIMEOUT=20)
+    mail = queue()
+    Worker(inline=inline).run(time.monotonic() + 1)
+    assert state(mail) == expected
+
+
+def test_a_task_finds_out_that_a_server_is_silent_and_then_leaves(outbox_to):
+    outbox = outbox_to(RawSmtpServer(greeting=lambda connection: connection.recv(1)), TIMEOUT=1.5)
+    queue()
+    Worker().run(time.monotonic() + 1, stop=StopWhen(lambda: False))
+    assert (holds()["*"].tries, outbox.server.connections <= 2) == (1, True)
 
 
 def test_an_idle_worker_keeps_one_connection(outbox_to, monkeypatch):

@@ -112,6 +112,27 @@ def test_the_rate_holds_in_every_period_and_counts_retries(outbox_to, configure)
     assert min((b - a).total_seconds() for a, b in pairwise(tries[::10])) > 3600
 
 
+def test_a_raised_rate_applies_at_once(outbox_to):
+    slow = outbox_to(FlakySmtpServer(), RATE="100/d")
+    for _ in range(5):
+        queue()
+    slow.deliver()
+    fast = outbox_to(FlakySmtpServer(), RATE="1000/s")
+    fast.deliver()
+    assert (len(slow.inbox), len(fast.inbox)) == (3, 2)
+
+
+def test_a_clock_that_is_set_back_a_little_does_not_renew_the_rate(outbox_to):
+    outbox = outbox_to(FlakySmtpServer(), RATE="1/m")
+    queue(PAT)
+    queue(SAM)
+    outbox.advance(10)
+    outbox.deliver()
+    outbox._ahead -= 4
+    outbox.deliver()
+    assert len(outbox.inbox) == 1
+
+
 def test_a_batch_that_causes_faults_does_not_hold_up_later_mail(api):
     api.server.will(*["defer"] * 1000, to=SAM)  # a 429, which counts against the transport
     for _ in range(150):
