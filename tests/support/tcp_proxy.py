@@ -19,13 +19,16 @@ class TcpProxy:
         self.is_down = False
         self.connected = self.turned_away = 0
         self._sockets, self._silenced = [], set()
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
         return self
 
     def __exit__(self, *exception):
+        # First, or a client that reconnects at once would leave sockets that nobody closes.
+        _shut(self._listener)
+        self._accepting.join()
         self.cut()
         for sock in [self._listener, *self._sockets]:
-            _shut(sock)
             sock.close()
 
     def cut(self):
