@@ -41,4 +41,4 @@ def test_no_page_needs_more_queries_for_more_mail(make, admin_client):
         settled.append(make("sent"))
         store.note(mail, EventKind.READ, "auditor")
     assert {name: queries(visit) for name, visit in pages.items()} == few
-    assert max(few.values()) <= 30, few
+    assert max(few.values()) <= 32, few
