@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 from unittest import mock
 from uuid import uuid4
 
@@ -34,9 +34,6 @@ SENDERS = {
 }
 _SCALE = float(os.environ.get("BENCHMARK_SCALE", "1"))
 _SPAWN = multiprocessing.get_context("spawn")
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 def scaled(count: int) -> int:
@@ -74,7 +71,7 @@ class Site(ExitStack):
             self.push(stack.pop_all())
         return self
 
-    def call(
+    def call[**Arguments, Result](
         self, job: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         """Run a function in the process that plays the application."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import batched
 from typing import NamedTuple
 from uuid import UUID
 
@@ -77,8 +78,7 @@ def _keep(mail: EmailAttempt, result: Cancellation) -> EmailAttempt:
 
 def in_batches(database: str, ids: Sequence[UUID]) -> Iterator[list[EmailAttempt]]:
     """Those of the mails that exist, in the same order. Each batch is read as it is needed."""
-    for start in range(0, len(ids), decisions.BATCH):
-        wanted = ids[start : start + decisions.BATCH]
+    for wanted in batched(ids, decisions.BATCH):
         if found := EmailAttempt.objects.using(database).in_bulk(wanted):
             yield [found[pk] for pk in wanted if pk in found]
 

@@ -30,7 +30,7 @@ def announce_new(attempts: Iterable[EmailAttempt]) -> None:
         _send(signals.queued, attempt=attempt)
 
 
-def announce(changes: Iterable["Change"]) -> None:
+def announce(changes: Iterable[Change]) -> None:
     for change in changes:
         moved = change.after != change.before
         alarming = moved and change.after in (State.UNCERTAIN, State.REFUSED)
@@ -58,7 +58,7 @@ def _send(signal: Signal, **arguments: object) -> None:
             signal.send_robust(EmailAttempt, **arguments)
 
 
-def _facts(change: "Change") -> dict[str, Any]:
+def _facts(change: Change) -> dict[str, Any]:
     """Only words of our own and numbers: a server's reply can quote an address."""
     facts: dict[str, Any] = {"event": change.kind.value, "was": str(change.before)}
     facts["state"] = str(change.after)

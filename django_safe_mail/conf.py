@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -15,8 +15,6 @@ from . import values
 
 DEFAULT_TRANSPORT = "default"
 _RETRY_DELAYS = tuple(timedelta(minutes=m) for m in (1, 5, 15, 30, 60, 180, 360, 720, 1440))
-
-Section = TypeVar("Section", "Conf", "TransportConf", "Purpose")
 
 
 def _setting(read: Callable[[object], Any], default: Any = None, unset: object = (None, "")) -> Any:
@@ -111,7 +109,9 @@ class _Reader:
             self.problems.append(Problem("E002", f"{where} has a bad value.", f"It {error}."))
             return None
 
-    def section(self, kind: type[Section], given: object, where: str) -> Section:
+    def section[Section: (Conf, TransportConf, Purpose)](
+        self, kind: type[Section], given: object, where: str
+    ) -> Section:
         spell = str.lower if kind is Purpose else str.upper
         known = {spell(entry.name): entry for entry in fields(kind) if entry.metadata}
         found = {}
@@ -124,7 +124,9 @@ class _Reader:
                 found[entry.name] = self.value(entry.metadata["read"], value, place)
         return kind(**{name: value for name, value in found.items() if value is not None})
 
-    def named(self, kind: type[Section], given: dict[str, Any], where: str) -> dict[str, Section]:
+    def named[Section: (Conf, TransportConf, Purpose)](
+        self, kind: type[Section], given: dict[str, Any], where: str
+    ) -> dict[str, Section]:
         sections = {}
         for name, entry in given.items():
             place = f"SAFE_MAIL[{where!r}][{name!r}]"

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from asgiref.sync import iscoroutinefunction
 from django.conf import settings
@@ -18,8 +18,6 @@ from .conf import get_conf
 
 if TYPE_CHECKING:
     from .models import EmailAttempt
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class OptionArguments(TypedDict, total=False):
@@ -50,14 +48,14 @@ class Block:
     """What one `mail_options()` block, and the blocks inside it, put in the outbox."""
 
     options: Options = field(default_factory=Options)
-    outer: "Block | None" = None
-    queued: "list[EmailAttempt]" = field(default_factory=list)
-    suppressed: "list[EmailAttempt]" = field(default_factory=list)
+    outer: Block | None = None
+    queued: list[EmailAttempt] = field(default_factory=list)
+    suppressed: list[EmailAttempt] = field(default_factory=list)
     content_by_key: dict[str, str] = field(default_factory=dict, repr=False)
     is_visible: bool = field(default=True, repr=False)
     """False outside any `mail_options()`, where nobody could read the lists."""
 
-    def report(self, queued: "list[EmailAttempt]", suppressed: "list[EmailAttempt]") -> None:
+    def report(self, queued: list[EmailAttempt], suppressed: list[EmailAttempt]) -> None:
         self.queued += queued
         self.suppressed += suppressed
         if self.outer:
@@ -99,7 +97,7 @@ class mail_options:
     def __exit__(self, *exception: object) -> None:
         _current.set(current_block().outer)
 
-    def __call__(self, function: Function) -> Function:
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
         """As a decorator, it gives each call a block of its own."""
 
         def call(*args: Any, **kwargs: Any) -> Any:

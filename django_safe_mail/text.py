@@ -39,5 +39,5 @@ def addresses_in(value: object) -> list[str]:
     """Whatever looks like an address in free text, or anywhere in parsed JSON."""
     if isinstance(value, dict | list):
         items = [*value, *value.values()] if isinstance(value, dict) else value
-        return [address for item in items for address in addresses_in(item)]
+        return [*addresses_in(item) for item in items]
     return [found.lstrip("'") for found in _ADDRESS.findall(str(value))]

@@ -33,10 +33,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: |
-            3.11
-            3.12
-            3.13
+          python-version-file: .python-version
       - run: .ci/install-packages
       - run: pip install tox
       # Postfix starts only as root.

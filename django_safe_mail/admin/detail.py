@@ -85,7 +85,7 @@ def _about_name(attempt: EmailAttempt) -> str:
     """Not the object's own `str()`, which this reviewer may have no right to see."""
     try:
         kind = capfirst(apps.get_model(attempt.about_type)._meta.verbose_name)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         kind = attempt.about_type
     return f"{kind} {attempt.about_id}"
 

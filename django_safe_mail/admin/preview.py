@@ -63,7 +63,7 @@ def _body(message: Message, content_type: str) -> str:
             data: bytes = part.get_payload(decode=True)
             try:
                 return data.decode(part.get_content_charset("utf-8"), "replace")
-            except (LookupError, ValueError):  # an unknown character set
+            except LookupError, ValueError:  # an unknown character set
                 return data.decode(errors="replace")
     return ""
 

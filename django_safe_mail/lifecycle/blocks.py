@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext, suppress
 from datetime import datetime
 from functools import partial
+from itertools import batched
 
 from django.db import connections, transaction
 from django.db.models import F, QuerySet
@@ -47,9 +48,9 @@ def entries() -> QuerySet[BlockedAddress]:
 def find(addresses: Iterable[str]) -> dict[str, list[BlockedAddress]]:
     """The entries of those addresses that have any."""
     digests = {address: digest(address) for address in set(addresses)}
-    wanted, found = list(digests.values()), defaultdict(list)
-    for start in range(0, len(wanted), _DIGESTS_AT_ONCE):
-        for entry in entries().filter(digest__in=wanted[start : start + _DIGESTS_AT_ONCE]):
+    found = defaultdict(list)
+    for wanted in batched(digests.values(), _DIGESTS_AT_ONCE):
+        for entry in entries().filter(digest__in=wanted):
             found[entry.digest].append(entry)
     return {address: found[key] for address, key in digests.items() if key in found}
 

@@ -34,7 +34,7 @@ class Change:
     also: Callable[[], object] | None = None
     """Runs in the same transaction, if the change holds."""
 
-    def noting(self, **detail: Any) -> "Change":
+    def noting(self, **detail: Any) -> Change:
         self.detail.update(
             (name, value) for name, value in detail.items() if value not in (None, "")
         )

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import batched
 from typing import NamedTuple
 from uuid import UUID
 
@@ -57,7 +58,7 @@ def erase_address(address: str) -> Erasure:
     blocks.forget(wanted)
     found: dict[UUID, EmailAttempt] = {}
     undecided: dict[UUID, EmailAttempt] = {}
-    unbuilt = [mail for database in all_databases() for mail in _unbuilt(database, wanted)]
+    unbuilt = [*_unbuilt(database, wanted) for database in all_databases()]
     _keep_out_once_built(wanted, [mail.attempt for mail in unbuilt if not mail.attempt.settled_at])
     for attempt, named, is_mentioned in unbuilt:
         if named == {wanted}:
@@ -80,8 +81,7 @@ def _unbuilt(database: str, address: str) -> Iterator[_Unbuilt]:
     """`send_later` mail has no recipients until it is built, so its arguments must tell."""
     table = EmailAttempt.objects.using(database)
     mails = list(table.filter(state__in=_MAY_BE_UNBUILT, sha256="").order_by("pk"))
-    for start in range(0, len(mails), _BATCH):
-        batch = mails[start : start + _BATCH]
+    for batch in batched(mails, _BATCH):
         calls = contents.load(database, [attempt.pk for attempt in batch])
         history = Event.objects.using(database).filter(attempt__in=batch)
         quoted_in = {

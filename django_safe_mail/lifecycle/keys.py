@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
+from itertools import batched
 from typing import NamedTuple
 from uuid import UUID
 
@@ -43,8 +44,8 @@ def reserve(database: str, wanted: Sequence[Key]) -> dict[str, Key]:
     held: dict[str, Key] = {}
     if connections[database].vendor == "mysql":
         return {key.digest: _reserve_in_turn(database, key) for key in keys}
-    for start in range(0, len(keys), _AT_ONCE):
-        held |= _reserve(database, keys[start : start + _AT_ONCE])
+    for batch in batched(keys, _AT_ONCE):
+        held |= _reserve(database, batch)
     return held
 
 
@@ -52,7 +53,7 @@ def free(database: str, attempt_ids: Sequence[UUID]) -> None:
     UsedKey.objects.using(database).filter(attempt_id__in=attempt_ids).delete()
 
 
-def _reserve(database: str, keys: list[Key], tries: int = 2) -> dict[str, Key]:
+def _reserve(database: str, keys: Sequence[Key], tries: int = 2) -> dict[str, Key]:
     try:
         with transaction.atomic(database):
             sql.insert(connections[database], UsedKey, [sql.encode(**k._asdict()) for k in keys])
@@ -82,6 +83,6 @@ def _reserve_in_turn(database: str, key: Key) -> Key:
             cursor.execute("SELECT RELEASE_LOCK(%s)", [key.digest])
 
 
-def holders(database: str, keys: list[Key]) -> dict[str, Key]:
+def holders(database: str, keys: Sequence[Key]) -> dict[str, Key]:
     rows = UsedKey.objects.using(database).filter(digest__in=[key.digest for key in keys])
     return {row[0]: Key(*row) for row in rows.values_list(*Key._fields)}

@@ -33,7 +33,7 @@ def write(changes: Sequence[Change]) -> list[Change]:
 
     updates = [sql.encode(id=c.attempt.pk, version=c.attempt.version, **c.fields) for c in changes]
     events = [event_row(c.attempt.pk, c.kind, c.detail, c.actor, c.at, c.after) for c in changes]
-    terms = [row for c in changes for row in term_rows(c.attempt.pk, _new_terms(c))]
+    terms = [*term_rows(c.attempt.pk, _new_terms(c)) for c in changes]
     alone = connection.vendor == "postgresql" and not any(map(_has_consequences, changes))
     with nullcontext() if alone else transaction.atomic(database):
         ids = sql.swap(connection, updates, events, terms)

@@ -44,7 +44,7 @@ def write_text_mail(message: EmailMessage, boundary: str) -> bytes | None:
     try:
         content_headers, body = _content(message, boundary)
         head = b"".join([_header(name, value) for name, value in _headers(message)])
-    except (_Unusual, UnicodeEncodeError):
+    except _Unusual, UnicodeEncodeError:
         return None
     return b"".join([content_headers, head, b"\r\n", body])
 

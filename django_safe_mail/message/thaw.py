@@ -25,7 +25,7 @@ _CONTENT = (
 )
 
 
-def thaw(frozen: FrozenMessage) -> "ThawedMessage":
+def thaw(frozen: FrozenMessage) -> ThawedMessage:
     return (_ThawedAlternatives if frozen.fields.takes_alternatives else ThawedMessage)(frozen)
 
 

@@ -1,7 +1,5 @@
-import secrets
-import time
 from typing import Any, Self
-from uuid import UUID
+from uuid import UUID, uuid7
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
@@ -34,9 +32,7 @@ SETTLED_STATES = (State.SENT, *UNSENT_STATES, State.DISMISSED)
 
 def new_id() -> UUID:
     """A version 7 UUID. These sort by time, so the indexes that are in use stay in memory."""
-    milliseconds = time.time_ns() // 1_000_000
-    random_bits = secrets.randbits(76) & ~(0b11 << 62)
-    return UUID(int=milliseconds << 80 | 7 << 76 | 0b10 << 62 | random_bits)
+    return uuid7()
 
 
 def about_columns(instance: models.Model) -> dict[str, str]:
@@ -256,7 +252,7 @@ class EmailAttempt(PartlyIndexed):
         try:
             model: type[models.Model] = apps.get_model(self.about_type)
             pk = model._meta.pk.to_python(self.about_id)
-        except (LookupError, ValueError, ValidationError):
+        except LookupError, ValueError, ValidationError:
             return None
         return model._base_manager.using(self.about_database).filter(pk=pk).first()
 
@@ -264,5 +260,5 @@ class EmailAttempt(PartlyIndexed):
         """Of the recipients with one of these statuses, or of all."""
         return tuple(r.address for r in self.recipients if not statuses or r.status in statuses)
 
-    def find_successor(self) -> "EmailAttempt | None":
+    def find_successor(self) -> EmailAttempt | None:
         return EmailAttempt.objects.using(self.database).filter(resend_of=self.pk).first()

@@ -61,7 +61,7 @@ def load_recipients(stored: Any) -> tuple[Recipient, ...]:
     """Empty if they are damaged or from a newer release: one such row must not stop a query."""
     try:
         return tuple(map(_load_recipient, stored))
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         return ()
 
 

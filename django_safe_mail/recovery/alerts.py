@@ -122,7 +122,7 @@ def _announce(trouble: Trouble) -> None:
 
 def _mail_digest(health: Health, troubles: list[Trouble]) -> None:
     found = in_each(lambda database: list(_owed_doubts(database)), skip=health.databases_down)
-    doubts = [each for of_database in found for each in of_database]
+    doubts = [*of_database for of_database in found]
     sections = [each.text for each in doubts] + [trouble.text for trouble in troubles]
     if not sections or not _send(_digest(sections), health.transports):
         return
@@ -182,7 +182,7 @@ def _send(digest: EmailMessage, transports: list[TransportStatus]) -> bool:
 def _link(view: str, *arguments: object) -> str:
     try:
         return _site_url() + reverse(f"admin:django_safe_mail_{view}", args=arguments)
-    except (NoReverseMatch, AttributeError, ImproperlyConfigured):  # no admin, or no ROOT_URLCONF
+    except NoReverseMatch, AttributeError, ImproperlyConfigured:  # no admin, or no ROOT_URLCONF
         return ""
 
 

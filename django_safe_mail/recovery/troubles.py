@@ -34,7 +34,7 @@ class Trouble(NamedTuple):
 
 
 def find_troubles(health: Health) -> list[Trouble]:
-    found = [trouble for status in health.transports for trouble in _of_transport(status)]
+    found = [*_of_transport(status) for status in health.transports]
     if health.foreign:
         summary = (
             f"{health.foreign} queued in another database, and held. If this is now the only "

@@ -3,7 +3,6 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 from uuid import UUID
 
 from django.conf import settings
@@ -26,7 +25,6 @@ from ..models import EmailAttempt, OutboxDatabase
 PASSING_ERRORS = (OperationalError, InterfaceError, InternalError)
 _LOG_EVERY = 30
 
-Result = TypeVar("Result")
 
 _down_until: dict[str, float] = {}
 _logged_until: dict[str | None, float] = {}
@@ -62,7 +60,7 @@ def find_all(ids: Iterable[object]) -> list[EmailAttempt]:
         with suppress(ValueError):
             wanted.append(UUID(str(given).strip()))
     tables = (EmailAttempt.objects.using(alias) for alias in all_databases())
-    return [attempt for table in tables for attempt in table.in_bulk(wanted).values()]
+    return [*table.in_bulk(wanted).values() for table in tables]
 
 
 def in_transaction(connection: BaseDatabaseWrapper) -> bool:
@@ -82,7 +80,7 @@ def awaited_by(database: str) -> list[str]:
     return [] if database in in_progress else in_progress
 
 
-def in_each(
+def in_each[Result](
     action: Callable[[str], Result], skip: Collection[str] = (), only: Collection[str] | None = None
 ) -> list[Result]:
     """Do it in each database. One that is down holds up no other, unless it is home."""

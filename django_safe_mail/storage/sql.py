@@ -58,7 +58,7 @@ def insert(connection: BaseDatabaseWrapper, model: type[Model], rows: Sequence[R
         into = f"INSERT INTO {model._meta.db_table} ({_quoted(connection.ops.quote_name, columns)})"
         placeholders = f"({','.join(['%s'] * len(columns))})"
         for batch in _batches([_parameters(connection, row.values()) for row in rows]):
-            values = [value for row in batch for value in row]
+            values = [*row for row in batch]
             cursor.execute(f"{into} VALUES {','.join([placeholders] * len(batch))}", values)
 
 

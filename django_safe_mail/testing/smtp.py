@@ -1,11 +1,14 @@
 import asyncio
 import threading
+import warnings
 from typing import Any
 from weakref import WeakSet
 
-from aiosmtpd.smtp import SMTP
-
 from .script import Arrival, ScriptedServer
+
+# aiosmtpd imports `typing.ByteString`, which would stop a project that makes warnings errors.
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    from aiosmtpd.smtp import SMTP
 
 
 class _Session(SMTP):

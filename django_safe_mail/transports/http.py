@@ -11,7 +11,7 @@ from contextlib import closing
 from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import requests
@@ -26,10 +26,8 @@ from .types import Outcome, Verdict
 
 _LONGEST_RETRY_AFTER = 86400
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-_exchange: ContextVar["Exchange"] = ContextVar("safe_mail_exchange")
+_exchange: ContextVar[Exchange] = ContextVar("safe_mail_exchange")
 
 
 class Exchange:
@@ -79,7 +77,9 @@ class Exchange:
         return self.outcome(verdict, describe_cause(raised))
 
 
-def preparing(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def preparing[**Arguments, Result](
+    step: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """For a step that sends nothing: if it raises, the exchange has seen that."""
 
     def watched(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -112,7 +112,7 @@ def summarise(response: requests.Response) -> str:
 def json_body(response: requests.Response) -> Any:
     try:
         return response.json()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 
@@ -122,7 +122,7 @@ def retry_after(response: requests.Response) -> float | None:
     try:
         date = parsedate_tz(header)
         seconds = mktime_tz(date) - time.time() if date else float(header)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         seconds = math.nan
     if math.isnan(seconds):
         return 0 if response.status_code == 503 else None

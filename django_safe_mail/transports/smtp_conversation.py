@@ -139,7 +139,7 @@ class Conversation:
         else:
             try:
                 self._wire.write(content)
-            except (ConnectionError, ssl.SSLError):
+            except ConnectionError, ssl.SSLError:
                 return self._refused(self._wire.read_reply())  # it may have said why
         time_left(self._wire.deadline)  # a worker that was frozen must send nothing
         self.dot_written = True

@@ -25,11 +25,11 @@ def gateway_webhook(request: HttpRequest, transport: str) -> HttpResponse:
     verifier = Webhook(secret)
     try:
         verifier.verify(request.body, dict(request.headers), json_parse=False)
-    except (WebhookVerificationError, ValueError, OverflowError):
+    except WebhookVerificationError, ValueError, OverflowError:
         return HttpResponse("The signature does not match.", "text/plain", status=401)
     try:
         reports = [(event["id"], read_event(event)) for event in json.loads(request.body)["events"]]
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         return HttpResponse("The body is not a list of events.", "text/plain", status=400)
     for attempt_id, found in reports:
         attempt = databases.find(attempt_id) if found else None

@@ -121,7 +121,7 @@ class Builders:
                 return False
             wanted = Q(due_at__lte=clock.now()) & (self._only or Q())
             found = in_each(lambda database: list(waiting(database).filter(wanted)[:ROWS_AHEAD]))
-            self._due = [attempt for attempts in found for attempt in attempts]
+            self._due = [*attempts for attempts in found]
         if self._due and not self._only and self.lease.is_renewable:
             self.lease.take()
         if not (self._due and (self._only or self.lease.is_held)):
@@ -193,7 +193,7 @@ def _record(builds: list[_Build], database: str) -> list[Change]:
         # objects to one mail, as MySQL's utf8mb3 does to an emoji, and that must not stop the rest.
         recover_from(error, database)
         if len(builds) > 1:
-            return [change for build in builds for change in _record([build], database)]
+            return [*_record([build], database) for build in builds]
         reason = f"{type(error).__name__}: It could not be stored."
         return [*filter(None, [building.fail(builds[0].attempt, reason)])]
 

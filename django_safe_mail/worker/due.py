@@ -90,7 +90,7 @@ class DueMail:
         number, workers = share
         found = in_each(partial(self._read, wanted, SENDING_ORDER, ROWS_AHEAD * workers), skip)
         due = sorted(
-            (entry for entries in found for entry in entries),
+            (*entries for entries in found),
             key=lambda entry: (entry.marketing, -entry.priority, entry.due_at),
         )
         self.has_more = len(due) >= ROWS_AHEAD * workers
@@ -101,7 +101,7 @@ class DueMail:
     def first_of(self, wanted: Q, order: tuple[str, ...], skip: Collection[str]) -> Entry | None:
         """Call it before `read()`, which forgets the `lost` mail that neither has found locked."""
         found = in_each(partial(self._read, wanted, order, 1), skip)
-        return next((entry for entries in found for entry in entries), None)
+        return next((*entries for entries in found), None)
 
     def _read(self, wanted: Q, order: tuple[str, ...], limit: int, database: str) -> list[Entry]:
         mails = waiting(database, self._transport).filter(wanted).order_by(*order)

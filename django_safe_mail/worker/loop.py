@@ -90,7 +90,7 @@ class Worker:
                 pause = self._work(forever)
                 while forever and self._await_mail(pause):
                     pause = self._work(forever)
-            except (Exception, SystemExit):  # such as a runner's time limit, but no second Ctrl-C
+            except Exception, SystemExit:  # such as a runner's time limit, but no second Ctrl-C
                 self._until = self._claims_until = -math.inf
                 self._work(forever=False)  # what was started is still recorded
                 raise

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from django.db import Error as DatabaseError
 
@@ -19,8 +19,6 @@ from ..transports.types import Handoff, Outcome, Verdict
 RETRY_PAUSE = 0.25
 _LATE_PATIENCE = 3600  # an outcome that is dropped becomes doubt, so it is worth the wait
 _NOT_STARTED = Outcome(Verdict.NOT_STARTED, "start", "The database failed during the claim.")
-
-Result = TypeVar("Result")
 
 
 class Job(NamedTuple):
@@ -94,7 +92,7 @@ def record_late(job: Job, reply: Future[Outcome | None]) -> None:
         log_failure(f"Recording the late result of {job.attempt.pk}", error)
 
 
-def retry_on_db_error(action: Callable[[], Result], patience: float) -> Result:
+def retry_on_db_error[Result](action: Callable[[], Result], patience: float) -> Result:
     """Reconnect and repeat, for as long as the database is out of reach."""
     give_up_at = time.monotonic() + patience
     while True:

@@ -25,7 +25,7 @@ _HANG_UP_AFTER = 15
 
 Reply = Future[Outcome | None]
 
-_spares: dict[tuple[int, str], "Sender"] = {}
+_spares: dict[tuple[int, str], Sender] = {}
 """One open connection for each transport, which saves this process's next mail its login."""
 
 

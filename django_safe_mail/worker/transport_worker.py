@@ -80,7 +80,7 @@ class TransportWorker:
 
     def close(self, *, keep_one: bool, seconds: float = 0) -> None:
         """Give each idle connection up to `seconds` to say QUIT."""
-        closing = [s for route in self.routes for s in route.pool.close_idle(keep_one=keep_one)]
+        closing = [*route.pool.close_idle(keep_one=keep_one) for route in self.routes]
         ends_at = time.monotonic() + seconds
         for sender in closing:
             sender.thread.join(max(0, ends_at - time.monotonic()))

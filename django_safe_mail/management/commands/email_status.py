@@ -62,7 +62,7 @@ class Command(BaseCommand):
                 return
             mails = sorted(find_all(found), key=attrgetter("created_at"))
         histories = [_history(mail) for mail in mails]
-        self._print(histories, as_json, [line for h in histories for line in _story(h)])
+        self._print(histories, as_json, [*_story(history) for history in histories])
 
     def _print(self, data: object, as_json: bool, lines: list[str]) -> None:
         text = json.dumps(data, cls=DjangoJSONEncoder, indent=2) if as_json else "\n".join(lines)

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import batched
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -44,8 +45,7 @@ class SparkPost(Provider):
 
     def look_up(self, client: LookupClient, lookup: Lookup) -> Iterator[Evidence]:
         """Its events cannot be searched by metadata, so search by recipient."""
-        for start in range(0, len(lookup.recipients), _ADDRESSES_AT_ONCE):
-            addresses = lookup.recipients[start : start + _ADDRESSES_AT_ONCE]
+        for addresses in batched(lookup.recipients, _ADDRESSES_AT_ONCE):
             for event in self._search(client, lookup, addresses):
                 is_ours = dig(event, f"rcpt_meta.{CORRELATION_KEY}") == str(lookup.id)
                 if is_ours and event["type"] in _FATES:
