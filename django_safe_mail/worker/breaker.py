@@ -110,7 +110,9 @@ def _transport_after(whole: Breaker, made: Try, now: datetime, lost_in_a_row: in
         # After a 503, each probe may leave one more mail for a person to settle.
         is_costly = verdict is Verdict.UNKNOWN and lost_in_a_row < LOST_IN_A_ROW_WITH_REPLAYS
         longest = _LONGEST_PAUSE if is_costly else _LONGEST_AFTER_A_FAULT
-        return _held(whole, Cause.FAULT, now, longest)
+        # A probe that hangs keeps its mail, so a fallback needs time to connect between two.
+        shortest = made.outcome.timings.get("total", 0)
+        return _held(whole, Cause.FAULT, now, shortest, longest)
     if verdict is Verdict.UNKNOWN:
         whole = replace(whole, strikes=whole.strikes + 1)
         trips = whole.holds or whole.strikes >= lost_in_a_row
@@ -133,10 +135,16 @@ def _noted(breaker: Breaker, outcome: Outcome, now: datetime) -> Breaker:
     return replace(breaker, tries=breaker.tries + 1, tried_at=now, phase=outcome.phase, reply=reply)
 
 
-def _held(breaker: Breaker, cause: Cause, now: datetime, longest: int = _LONGEST_PAUSE) -> Breaker:
+def _held(
+    breaker: Breaker,
+    cause: Cause,
+    now: datetime,
+    shortest: float = 0,
+    longest: int = _LONGEST_PAUSE,
+) -> Breaker:
     pauses, probe_at = breaker.pauses, breaker.probe_at
     if probe_at is None or probe_at <= now:  # hand-offs that fail together lengthen it once
-        seconds = min(2 ** min(pauses, 10), longest)
+        seconds = min(max(2 ** min(pauses, 10), shortest), longest)
         pauses, probe_at = pauses + 1, now + timedelta(seconds=seconds)
     probe_at = max(probe_at, breaker.retry_after or now)
     return replace(breaker, cause=cause.value, pauses=pauses, probe_at=probe_at)

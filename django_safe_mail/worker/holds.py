@@ -43,8 +43,9 @@ def find_probe(
         wanted = offered if sender == ALL_SENDERS else offered & Q(sender_key=sender)
         order: tuple[str, ...] = _NEWEST_FIRST
         if fallback and not fallback.paused and not fallback.hold_on(sender):
-            # A probe may be slow or end in doubt, and a reset link has a better way out.
-            wanted &= Q(sensitive=False) | Q(needs_own_transport=True) | held(fallback)
+            # A probe may be slow or end in doubt, so a reset link goes by the fallback if it can.
+            turned_away = Q(needs_own_transport=True) | Q(handoff_transport=fallback.name)
+            wanted &= Q(sensitive=False) | turned_away | held(fallback)
             order = _LEAST_URGENT_FIRST
         for preferred, by in _preferences(sender, hold, state, order):
             if found := first_of(wanted & preferred, by):

@@ -1,10 +1,10 @@
 """`WORKERS` and `RATE`, across all machines. No promise rests on either: the claim keeps those."""
 
 import math
-import secrets
 import time
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import uuid7
 
 from ..conf import TransportConf
 from ..models import TransportState
@@ -37,7 +37,7 @@ class Lease:
     ) -> None:
         self._transport, self._role, self._limit, self._seconds = transport, role, limit, seconds
         self._connections = connections
-        self._token = secrets.token_hex(8)
+        self._token = ""
         self._taken_at = -math.inf
         self.is_held = False
         self.free_connections = connections
@@ -48,6 +48,8 @@ class Lease:
 
     def take(self, stalled: int = 0, **fields: object) -> TransportState:
         """Take or renew it, if there is room. `fields` are set if so."""
+        if not self.is_held:
+            self._token = uuid7().hex  # these sort by time, so a newcomer's number is the last
 
         def edit(state: TransportState) -> dict[str, Any]:
             leases = _live(state)

@@ -27,7 +27,7 @@ from .transport_worker import POLL, TransportWorker
 LINGER = 1.5
 """Seconds for which a worker stays for mail that is about to fall due."""
 
-_AFTER_CONNECTING = 1
+_MOST_AFTER_CONNECTING = 5
 _DATABASE_PATIENCE = 10
 _IDLE_POLL = 0.08
 
@@ -143,7 +143,9 @@ class Worker:
             # Otherwise no task would ever reach a server that is slow to greet, or hold one that
             # is silent. Only a connection that was begun in time counts, so the task does end.
             if part.connecting_since < self._until and not self._inline:
-                self._claims_until = max(self._until, time.monotonic() + _AFTER_CONNECTING)
+                now = time.monotonic()
+                made_up = min(now - part.connecting_since, _MOST_AFTER_CONNECTING)
+                self._claims_until = max(self._until, now + made_up)
             return part.step(self._may_claim)
         if self._stop.is_asked:
             self._builders.give_back()

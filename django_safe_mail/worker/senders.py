@@ -166,6 +166,7 @@ class Pool:
                 self.idle.append(sender)
             else:
                 sender.close()
+                outcome.timings["total"] = time.monotonic() - began
                 fault, fault_began = outcome, began
         # Servers cap connections, and one refused among others that may work is no outage. Later
         # ones do not count, or a trickle of mail to a silent server would always have one.
@@ -207,7 +208,9 @@ class Pool:
         return abandoned
 
     def close_idle(self, *, keep_one: bool) -> list[Sender]:
-        if keep_one and self.idle and (key := (os.getpid(), self._conf.name)) not in _spares:
+        key = os.getpid(), self._conf.name
+        # Where the server allows one connection, a spare would lock out every other process.
+        if keep_one and self.width > 1 and self.idle and key not in _spares:
             _spares[key] = self.idle.pop()
         closing, self.idle = self.idle, []
         for sender in [*closing, *self.opening]:

@@ -7,6 +7,7 @@ from django.core.mail import EmailMessage, send_mass_mail
 from django_safe_mail.models import EmailAttempt
 from django_safe_mail.testing import FlakySmtpServer
 from django_safe_mail.worker import transport_state
+from django_safe_mail.worker.stopping import Stop
 from tests.support import queue_message
 
 SHOP = "shop@example.com"
@@ -50,6 +51,22 @@ def run_for(outbox, seconds, step):
 def slowly_says_no(attempt):
     time.sleep(0.25)
     return False
+
+
+class StopWhen(Stop):
+    def __init__(self, condition):
+        super().__init__()
+        self._condition, self._ends_at = condition, time.monotonic() + 10
+
+    @property
+    def is_asked(self):
+        assert time.monotonic() < self._ends_at, "the condition never came to hold"
+        return bool(self._condition())
+
+
+def greets_late(connection):
+    time.sleep(1.5)
+    connection.sendall(b"220 at last\r\n")
 
 
 class Slow(FlakySmtpServer):

@@ -1,5 +1,7 @@
 """Only mail that is certainly unsent takes a fallback."""
 
+import time
+
 import pytest
 from django.conf import settings
 from django.core import checks
@@ -7,14 +9,18 @@ from django.core.mail import EmailMessage
 
 from django_safe_mail.actions import set_paused
 from django_safe_mail.testing import FakeProvider
+from django_safe_mail.worker.loop import Worker
 from tests.support import PAT, SAM, events, fresh, queue, queue_message, state
+from tests.support.raw_smtp import RawSmtpServer
 
 from .support import (
     SHOP,
     UNHEARD_OF,
     Picky,
+    StopWhen,
     arrived_once,
     backlog,
+    greets_late,
     holds,
     queue_from,
     states,
@@ -95,6 +101,31 @@ def test_sensitive_mail_probes_if_the_fallback_holds_its_sender(with_fallback, c
     outbox.advance(600)
     outbox.deliver()
     assert arrived_once(outbox.server) == 4
+
+
+def test_sensitive_mail_probes_once_the_fallback_has_put_it_off(with_fallback, configure):
+    outbox, backup = with_fallback(Picky(), Picky(lambda sender, to: "450 4.2.0 Greylisted"))
+    configure(PURPOSES={"reset": {"sensitive": True}})
+    outbox.server.stop()
+    mail = queue(purpose="reset")
+    outbox.deliver()
+    outbox.server.start()
+    outbox.advance(600)
+    outbox.deliver()
+    assert (routes(mail), state(mail), backup.inbox) == (["backup", "default"], "sent", [])
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_probe_leaves_a_slow_fallback_the_time_to_connect(with_fallback):
+    def hangs_up_late(connection):
+        time.sleep(3)
+        raise ConnectionError
+
+    own = RawSmtpServer(greeting=hangs_up_late)
+    with_fallback(own, RawSmtpServer(greeting=greets_late))
+    mail = queue()
+    Worker().run(stop=StopWhen(lambda: state(mail) == "sent"))
+    assert (routes(mail), own.connections) == (["backup"], 1)
 
 
 def test_uncertain_mail_never_moves(with_fallback):

@@ -171,11 +171,9 @@ def test_a_server_that_never_answers_leaves_few_in_doubt_and_then_one_at_a_time(
     assert states() == {"uncertain": in_doubt + 3, "queued": 97 - in_doubt}
 
 
-def test_a_worker_probes_once_the_one_whose_turn_it_was_has_died(outbox_to, monkeypatch):
+def test_a_worker_probes_once_the_one_whose_turn_it_was_has_died(outbox_to):
     outbox = outbox_to(FlakySmtpServer(), WORKERS=2, TIMEOUT=20)
-    with monkeypatch.context() as patch:
-        patch.setattr("secrets.token_hex", lambda size: "0")  # the lowest token probes
-        Lease("default", "deliver", limit=2).take()
+    Lease("default", "deliver", limit=2).take()
     outbox.server.stop()
     backlog(5)
     worker = Worker(inline=True)
@@ -187,6 +185,12 @@ def test_a_worker_probes_once_the_one_whose_turn_it_was_has_died(outbox_to, monk
     outbox.advance(60)
     worker.run()
     assert states() == {"sent": 5}
+
+
+def test_a_worker_that_joins_never_takes_over_the_probing(smtp):
+    workers = [Lease("default", "deliver", limit=8) for _ in range(8)][::-1]
+    latest = [worker.take() for worker in workers][-1]
+    assert [worker.share(latest)[0] for worker in workers] == list(range(8))
 
 
 def test_no_probe_goes_while_another_worker_waits_for_an_answer(smtp):

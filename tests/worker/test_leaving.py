@@ -23,20 +23,9 @@ from tests.support import queue, state, wait_for
 from tests.support.raw_smtp import RawSmtpServer
 from tests.support.stateful_smtp import StatefulSmtpServer
 
-from .support import Slow, backlog, holds, states
+from .support import Slow, StopWhen, backlog, greets_late, holds, states
 
 pytestmark = [pytest.mark.servers, pytest.mark.django_db(transaction=True)]
-
-
-class StopWhen(Stop):
-    def __init__(self, condition):
-        super().__init__()
-        self._condition, self._ends_at = condition, time.monotonic() + 10
-
-    @property
-    def is_asked(self):
-        assert time.monotonic() < self._ends_at, "the condition never came to hold"
-        return bool(self._condition())
 
 
 def down(*arguments):
@@ -210,17 +199,35 @@ def test_one_look_that_stalls_does_not_blind_the_worker(smtp):
     transport.close(keep_one=False)
 
 
-def greets_late(connection):
-    time.sleep(1.5)
-    connection.sendall(b"220 at last\r\n")
-
-
 @pytest.mark.parametrize(("inline", "expected"), [(False, "sent"), (True, "queued")])
 def test_a_task_waits_for_a_connection_that_outlasts_its_slice(outbox_to, inline, expected):
     outbox_to(RawSmtpServer(greeting=greets_late), TIMEOUT=20)
     mail = queue()
     Worker(inline=inline).run(time.monotonic() + 1)
     assert state(mail) == expected
+
+
+def test_after_a_slow_connection_a_task_sends_for_as_long_as_that_took(outbox_to):
+    def greets_later(connection):
+        time.sleep(1.5)
+        greets_late(connection)
+
+    outbox_to(RawSmtpServer(greeting=greets_later), TIMEOUT=20, CONNECTIONS=1)
+    backlog(2)
+
+    def holds_up_the_second_mail(changes):
+        if any(change.after == "claimed" for change in changes):
+            time.sleep(1.1)
+
+    Worker(observe=holds_up_the_second_mail).run(time.monotonic() + 1)
+    assert states() == {"sent": 2}
+
+
+def test_the_only_connection_allowed_is_left_to_other_workers(outbox_to):
+    server = outbox_to(StatefulSmtpServer(), TIMEOUT=20, CONNECTIONS=1).server
+    queue()
+    Worker().run(keep_one=True)
+    wait_for(lambda: "quit" in server.commands, seconds=10)
 
 
 def test_a_task_finds_out_that_a_server_is_silent_and_then_leaves(outbox_to):
