@@ -207,3 +207,10 @@ def test_the_factory_says_what_it_cannot_make(db, arguments, complaint):
     EmailAttemptFactory(key="spent", to=[PAT])
     with pytest.raises(ValueError, match=complaint):
         EmailAttemptFactory(**arguments)
+
+
+def test_freezegun_can_start_before_django_is_set_up(monkeypatch):
+    monkeypatch.delenv("DJANGO_SETTINGS_MODULE", raising=False)
+    code = "import django_safe_mail.testing, freezegun; freezegun.freeze_time('2020-01-01').start()"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
