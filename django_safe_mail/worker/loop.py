@@ -52,7 +52,7 @@ class Worker:
         """
         self._wake_ups: SimpleQueue[object] = SimpleQueue()
         inline = inline or any(c.in_atomic_block for c in connections.all(initialized_only=True))
-        self._inline = inline
+        self._awaits_connections = not inline
         self.transports = [
             TransportWorker(
                 name,
@@ -92,6 +92,7 @@ class Worker:
                     pause = self._work(forever)
             except Exception, SystemExit:  # such as a runner's time limit, but no second Ctrl-C
                 self._until = self._claims_until = -math.inf
+                self._awaits_connections = False
                 self._work(forever=False)  # what was started is still recorded
                 raise
             finally:
@@ -141,10 +142,10 @@ class Worker:
     def _step(self, part: Builders | TransportWorker) -> float | None:
         if isinstance(part, TransportWorker):
             # Otherwise no task would ever reach a server that is slow to greet, or hold one that
-            # is silent. Only a connection that was begun in time counts, so the task does end.
-            if part.connecting_since < self._until and not self._inline:
-                now = time.monotonic()
-                made_up = min(now - part.connecting_since, _MOST_AFTER_CONNECTING)
+            # is silent. Later connections do not count, so the task does end.
+            since, now = part.connecting_since(self._until), time.monotonic()
+            if self._awaits_connections and since <= now:
+                made_up = min(now - since, _MOST_AFTER_CONNECTING)
                 self._claims_until = max(self._until, now + made_up)
             return part.step(self._may_claim)
         if self._stop.is_asked:

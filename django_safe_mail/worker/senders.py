@@ -98,6 +98,8 @@ class Pool:
         self.width = most
         """Fewer than `most` once the server has shown that it allows fewer."""
         self._narrowed_at = 0.0
+        self.first_began = math.inf
+        """When it began to open its first connection."""
         self.opening: dict[Sender, _Opening] = {}
         self.idle: list[Sender] = []
         self.busy: dict[Sender, _Sending] = {}
@@ -126,6 +128,7 @@ class Pool:
             deadline = to_connect(now + self._conf.timeout.total_seconds())
             reply = sender.call(partial(sender.connect, deadline))
             self.opening[sender] = _Opening(reply, now, deadline)
+            self.first_began = min(self.first_began, now)
             reply.add_done_callback(self._wake_loop)
 
     def start(self, sender: Sender, job: Job, next_mail: Mail | None) -> None:

@@ -46,9 +46,11 @@ class TransportWorker:
     def is_busy(self) -> bool:
         return any(route.is_busy for route in self.routes)
 
-    @property
-    def connecting_since(self) -> float:
-        return min(route.pool.connecting_since for route in self.routes)
+    def connecting_since(self, begun_by: float) -> float:
+        """A route's first connection counts however late it began, as a fallback's often does."""
+        pools = [route.pool for route in self.routes]
+        awaited = [p for p in pools if p.connecting_since <= max(begun_by, p.first_began)]
+        return min((pool.connecting_since for pool in awaited), default=math.inf)
 
     def take_lease(self) -> bool:
         self._own.state = self.lease.take(self._stalled, worker_seen_at=clock.now())

@@ -115,12 +115,24 @@ def test_sensitive_mail_probes_once_the_fallback_has_put_it_off(with_fallback, c
     assert (routes(mail), state(mail), backup.inbox) == (["backup", "default"], "sent", [])
 
 
+def hangs_up_late(connection):
+    time.sleep(3)
+    raise ConnectionError
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_task_that_waited_for_one_connection_waits_for_the_fallbacks_too(
+    with_fallback, monkeypatch
+):
+    monkeypatch.setattr("django_safe_mail.worker.loop._MOST_AFTER_CONNECTING", 1)
+    with_fallback(RawSmtpServer(greeting=hangs_up_late), RawSmtpServer(greeting=greets_late))
+    mail = queue()
+    Worker().run(time.monotonic() + 1)
+    assert (routes(mail), state(mail)) == (["backup"], "sent")
+
+
 @pytest.mark.django_db(transaction=True)
 def test_a_probe_leaves_a_slow_fallback_the_time_to_connect(with_fallback):
-    def hangs_up_late(connection):
-        time.sleep(3)
-        raise ConnectionError
-
     own = RawSmtpServer(greeting=hangs_up_late)
     with_fallback(own, RawSmtpServer(greeting=greets_late))
     mail = queue()
