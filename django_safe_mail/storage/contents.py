@@ -34,19 +34,19 @@ def _split(packed: bytes) -> list[bytes]:
 
 
 def _join(slices: Iterable[bytes | memoryview]) -> bytes:
+    stream = b"".join(slices)
     try:
-        return zlib.decompress(b"".join(slices))
+        return zlib.decompress(stream, bufsize=len(stream))
     except zlib.error:
         return b""
 
 
 def load(database: str, ids: Sequence[UUID]) -> dict[UUID, bytes]:
     """Content that is erased or damaged comes back empty."""
-    rows = Content.objects.using(database).filter(attempt_id__in=ids)
+    mine = Content.objects.using(database).filter(attempt_id__in=ids)
+    rows = sql.fetch_binary(mine.values_list("attempt_id", "position", "data")) if ids else []
     slices = defaultdict(list)
-    for attempt_id, _, data in sorted(
-        rows.values_list("attempt_id", "position", "data"), key=itemgetter(1)
-    ):
+    for attempt_id, _, data in sorted(rows, key=itemgetter(1)):
         slices[attempt_id].append(data)
     return {attempt_id: _join(slices.pop(attempt_id, ())) for attempt_id in ids}
 

@@ -8,8 +8,9 @@ from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
+from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from ..message.frozen import FORMAT_VERSION
 from ..models import EmailAttempt, Event, EventKind, SearchTerm, State
@@ -43,6 +44,18 @@ def encode(**values: Any) -> Row:
         if encoder := _ENCODERS.get(type(value)):
             values[name] = encoder(value)
     return values
+
+
+def fetch_binary(rows: QuerySet[Any, Any]) -> list[Any]:
+    """Django has PostgreSQL send bytes as hex, which is twice as long and slow to decode."""
+    connection: Any = connections[rows.db]
+    if connection.Database.__name__ != "psycopg":
+        return list(rows)
+    statement, values = rows.query.get_compiler(rows.db).as_sql()
+    # Django's cursor opens and checks the connection, but cannot ask for binary results.
+    with connection.cursor(), connection.wrap_database_errors:
+        cursor = connection.Database.Cursor(connection.connection)
+        return list(cursor.execute(statement, values, binary=True, prepare=False))
 
 
 def insert(connection: BaseDatabaseWrapper, model: type[Model], rows: Sequence[Row]) -> None:
